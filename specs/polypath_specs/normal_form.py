@@ -1,0 +1,235 @@
+"""A query as a disjunction: boxes over the inputs, and rows of the kind `form <= limit`.
+
+The normal form may admit slightly more than the query does, as numbers round outwards, but never
+less.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from polypath_specs.files import InputError
+from polypath_specs.query import (
+    EQUAL,
+    GREATER,
+    LESS,
+    And,
+    Comparison,
+    Formula,
+    Or,
+    Polynomial,
+    Query,
+)
+
+MAX_PRODUCT = 4096  # `or`s multiply out until they give this many times more than the largest
+MAX_CELLS = 2**27  # in the arrays of boxes, and in those of rows
+
+# A form is a polynomial, or an `or` that was not multiplied out. The value of an `or` is its
+# least violation, so that it holds where that is at most 0.
+Form = Polynomial | Or
+
+
+@dataclass(frozen=True)
+class Disjuncts:
+    """Disjunct d holds where the input is in box `box[d]` and all its rows hold.
+
+    Short disjuncts are padded with rows whose limit is infinite.
+    """
+
+    lower: np.ndarray  # (boxes, inputs)
+    upper: np.ndarray  # (boxes, inputs)
+    box: np.ndarray  # (disjuncts,)
+    form: np.ndarray  # (disjuncts, rows)
+    limit: np.ndarray  # (disjuncts, rows)
+    strict: np.ndarray  # (disjuncts, rows)
+
+    def __len__(self) -> int:
+        return len(self.box)
+
+    def select(self, which: np.ndarray) -> "Disjuncts":
+        """These disjuncts, with only the boxes that they use."""
+        used, box = np.unique(self.box[which], return_inverse=True)
+        rows = (self.form[which], self.limit[which], self.strict[which])
+        return Disjuncts(self.lower[used], self.upper[used], box, *rows)
+
+
+def normal_form(query: Query) -> tuple[Disjuncts, list[Form]]:
+    """The disjuncts whose box is not empty, and the forms that their rows refer to."""
+    expansion = _Expansion(query)
+    found = expansion.expand(query.formula)
+    found = found.select(np.flatnonzero((found.lower <= found.upper).all(1)[found.box]))
+    if len(found.lower) > 1:
+        boxes = np.hstack([found.lower, found.upper])
+        keys = boxes.view(np.dtype((np.void, boxes.itemsize * boxes.shape[1]))).ravel()
+        _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+        found = replace(found, box=first[same][found.box]).select(np.arange(len(found)))
+    return found, list(expansion.forms)
+
+
+def round_up(number: Fraction) -> float:
+    nearest = float(number)
+    return nearest if nearest >= number else math.nextafter(nearest, math.inf)
+
+
+def _flatten(formula: Formula, plain: list[range | Comparison], choices: list[Or]) -> None:
+    """Sort the conjuncts of a formula into comparisons and real choices."""
+    if isinstance(formula, range | Comparison):
+        plain.append(formula)
+    elif isinstance(formula, Or) and len(formula.parts) != 1:
+        choices.append(formula)
+    else:
+        for part in formula.parts:
+            _flatten(part, plain, choices)
+
+
+def _count(formula: Formula) -> int:
+    """How many disjuncts multiplying out would give."""
+    if isinstance(formula, range | Comparison):
+        return 1
+    counts = map(_count, formula.parts)
+    return math.prod(counts) if isinstance(formula, And) else sum(counts)
+
+
+class _Expansion:
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.forms: dict[Form, int] = {}
+        self.column = np.full(query.size, -1)  # of each input variable in a box
+        self.column[query.inputs] = np.arange(len(query.inputs))
+
+    def number(self, form: Form) -> int:
+        return self.forms.setdefault(form, len(self.forms))
+
+    def check_size(self, cells: int) -> None:
+        if cells > MAX_CELLS:
+            message = f"its disjuncts take more than the limit of {MAX_CELLS:,} numbers"
+            raise InputError(self.query.source, message)
+
+    def expand(self, formula: Formula) -> Disjuncts:
+        plain: list[range | Comparison] = []
+        choices: list[Or] = []
+        _flatten(formula, plain, choices)
+        choices.sort(key=_count, reverse=True)
+        kept: list[range | Comparison | Or] = list(plain)
+        factors, growth = [], 1
+        for choice in choices:
+            count = _count(choice) if factors else 1
+            if count * growth > MAX_PRODUCT:
+                kept.append(choice)
+            else:
+                factors.append(self.alternatives(choice))
+                growth *= count
+        result = self.conjunctions([kept])
+        for factor in factors:
+            result = self.product(result, factor)
+        return result
+
+    def alternatives(self, choice: Or) -> Disjuncts:
+        flat: list[list] = []
+        nested: list[Disjuncts] = []
+        for part in choice.parts:
+            plain: list[range | Comparison] = []
+            choices: list[Or] = []
+            _flatten(part, plain, choices)
+            if choices:
+                nested.append(self.expand(part))
+            else:
+                flat.append(plain)
+        return self.union([self.conjunctions(flat), *nested])
+
+    def conjunctions(self, conjunctions: list[list]) -> Disjuncts:
+        """One disjunct for each list of conjuncts."""
+        runs, rows = [], []
+        for owner, conjuncts in enumerate(conjunctions):
+            for part in conjuncts:
+                if isinstance(part, range):
+                    runs.append((owner, part.start, len(part)))
+                elif isinstance(part, Or):
+                    rows.append((owner, self.number(part), 0.0, False))
+                else:
+                    form = self.number(part.polynomial)
+                    rows.append((owner, form, round_up(part.limit), part.strict))
+        owners, starts, lengths = np.array(runs, np.intp).reshape(-1, 3).T
+        atoms = np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
+        owners = np.repeat(owners, lengths)
+        is_input = self.column[self.query.bounds.variable[atoms]] >= 0
+        count = len(conjunctions)
+        lower, upper = self.boxes(count, owners[is_input], atoms[is_input])
+        box = np.arange(count) if is_input.any() else np.zeros(count, np.intp)
+        table = np.vstack([np.reshape(rows, (-1, 4)), *self.rows(owners[~is_input], atoms[~is_input])])
+        return Disjuncts(lower, upper, box, *self.padded(count, table))
+
+    def sides(self, atoms: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each sign, which atoms say `sign * variable <= limit`, and their limits."""
+        table = self.query.bounds
+        result = []
+        for sign, excluded in ((1, GREATER), (-1, LESS)):
+            which = np.flatnonzero(table.relation[atoms] & excluded == 0)
+            limit = sign * table.value[atoms[which]]
+            limit = np.where(table.is_exact[atoms[which]], limit, np.nextafter(limit, np.inf))
+            result.append((sign, which, limit))
+        return result
+
+    def boxes(self, count: int, owners: np.ndarray, atoms: np.ndarray) -> list[np.ndarray]:
+        shape = (count if len(atoms) else 1, len(self.query.inputs))
+        self.check_size(math.prod(shape))
+        cells = owners * shape[1] + self.column[self.query.bounds.variable[atoms]]
+        ends = []
+        for sign, which, limit in self.sides(atoms):
+            end = np.full(math.prod(shape), np.inf)
+            np.minimum.at(end, cells[which], limit)
+            ends.append(sign * end.reshape(shape) + 0.0)
+        return ends[::-1]
+
+    def rows(self, owners: np.ndarray, atoms: np.ndarray) -> list[np.ndarray]:
+        """Bounds on outputs, as arrays of (owner, form, limit, strict)."""
+        table = self.query.bounds
+        result = []
+        for sign, which, limit in self.sides(atoms):
+            variables, same = np.unique(table.variable[atoms[which]], return_inverse=True)
+            forms = np.array([self.number((((v,), Fraction(sign)),)) for v in variables.tolist()])
+            strict = table.relation[atoms[which]] & EQUAL == 0
+            result.append(np.column_stack([owners[which], forms[same], limit, strict]))
+        return result
+
+    def padded(self, count: int, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        owners = table[:, 0].astype(np.intp)
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        form, limit, strict = self.blank(count, places.max(initial=-1) + 1)
+        for column, target in enumerate((form, limit, strict), 1):
+            target[owners, places] = table[:, column]
+        return form, limit, strict
+
+    def blank(self, count: int, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self.check_size(count * rows)
+        shape = (count, rows)
+        return np.zeros(shape, np.intp), np.full(shape, np.inf), np.zeros(shape, bool)
+
+    def union(self, parts: list[Disjuncts]) -> Disjuncts:
+        self.check_size(sum(part.lower.size for part in parts))
+        form, limit, strict = self.blank(sum(map(len, parts)), max(p.form.shape[1] for p in parts))
+        for part, stop in zip(parts, itertools.accumulate(map(len, parts)), strict=True):
+            place = np.s_[stop - len(part) : stop, : part.form.shape[1]]
+            form[place], limit[place], strict[place] = part.form, part.limit, part.strict
+        offsets = itertools.accumulate((len(part.lower) for part in parts), initial=0)
+        box = np.concatenate([part.box + at for part, at in zip(parts, offsets, strict=False)])
+        lower, upper = np.vstack([p.lower for p in parts]), np.vstack([p.upper for p in parts])
+        return Disjuncts(lower, upper, box, form, limit, strict)
+
+    def product(self, a: Disjuncts, b: Disjuncts) -> Disjuncts:
+        inputs = a.lower.shape[1]
+        self.check_size(len(a.lower) * b.lower.size)
+        self.check_size(len(a) * len(b) * (a.form.shape[1] + b.form.shape[1] + 1))
+        i, j = np.indices((len(a), len(b))).reshape(2, -1)
+        return Disjuncts(
+            np.maximum(a.lower[:, None], b.lower).reshape(-1, inputs),
+            np.minimum(a.upper[:, None], b.upper).reshape(-1, inputs),
+            a.box[i] * len(b.lower) + b.box[j],
+            np.hstack([a.form[i], b.form[j]]),
+            np.hstack([a.limit[i], b.limit[j]]),
+            np.hstack([a.strict[i], b.strict[j]]),
+        )
