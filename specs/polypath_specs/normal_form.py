@@ -159,7 +159,9 @@ class _Expansion:
         count = len(conjunctions)
         lower, upper = self.boxes(count, owners[is_input], atoms[is_input])
         box = np.arange(count) if is_input.any() else np.zeros(count, np.intp)
-        table = np.vstack([np.reshape(rows, (-1, 4)), *self.rows(owners[~is_input], atoms[~is_input])])
+        table = np.vstack(
+            [np.reshape(rows, (-1, 4)), *self.rows(owners[~is_input], atoms[~is_input])]
+        )
         return Disjuncts(lower, upper, box, *self.padded(count, table))
 
     def sides(self, atoms: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:

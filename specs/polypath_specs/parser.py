@@ -74,7 +74,9 @@ def parse_query(text: str, source: str = "<query>") -> Query:
         raise InputError(source, "the query is empty", 1)
     reader = _Reader(scanned, variables)
     formula = And(tuple(reader.condition(item[1], item, True) for item in asserts))
-    return Query(source, "2.0" if declared else "1.0", tuple(networks), reader.table.build(), formula)
+    return Query(
+        source, "2.0" if declared else "1.0", tuple(networks), reader.table.build(), formula
+    )
 
 
 class _Reader:

@@ -1,0 +1,91 @@
+"""Verification from Python."""
+
+import functools
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from polypath.binding import bind
+from polypath.chain import ChainSpec, Progress, read_chain, run_chain
+from polypath.model.files import Model, read_model
+from polypath.problem import Problem, compile_problem
+from polypath.registry import Registry
+from polypath.resources import Budget, available_cores
+from polypath.result import Result
+from polypath_specs import InputError, Query, read_query
+from polypath_specs.files import FilePath
+
+Networks = FilePath | Mapping[str, FilePath]
+
+installed_plugins = functools.cache(Registry)
+_libraries = functools.cache(ThreadpoolController)
+
+
+def verify(
+    query: FilePath | Query,
+    network: Networks,
+    *,
+    timeout: float | None = None,
+    chain: ChainSpec = "default",
+    cores: int | None = None,
+    registry: Registry | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Decide whether some input satisfies the query, which describes the bad case.
+
+    Args:
+        query: A VNN-LIB file, perhaps gzipped, or what `polypath_specs.parse_query` returned.
+        network: An ONNX or `.nnet` file, or one for each network name in the query.
+        timeout: Seconds, counted from this call. None sets no limit.
+        chain: A preset, a TOML file, a comma list, or a list of stage names and option tables.
+        cores: How many to use. The default is all that this process may run on.
+        registry: For plugins that are not installed: `Registry({"name": module})`.
+        progress: Called with a stage's name and either a note or its final `StageReport`.
+
+    Raises:
+        InputError: A file, the chain or a plugin is at fault. Its text names the place.
+    """
+    start = time.monotonic()
+    if timeout is not None and not timeout >= 0:
+        raise InputError("timeout", f"expected a number of seconds, not {timeout}")
+    if cores is not None and cores < 1:
+        raise InputError("cores", f"expected 1 or more, not {cores}")
+    budget = Budget(start + (math.inf if timeout is None else timeout), cores or available_cores())
+    registry = registry or installed_plugins()
+    steps = read_chain(chain, registry)
+    with numerics():
+        result = run_chain(load_problem(query, network, registry), steps, budget, progress)
+    return replace(result, seconds=time.monotonic() - start)
+
+
+def load_problem(
+    query: FilePath | Query, network: Networks, registry: Registry | None = None
+) -> Problem:
+    """Read and compile, for those who run stages or domains themselves."""
+    parsed = query if isinstance(query, Query) else read_query(query)
+    paths = dict(network) if isinstance(network, Mapping) else {None: network}
+    read = functools.cache(read_model)
+    models: dict[str | None, Model] = {name: read(os.fspath(path)) for name, path in paths.items()}
+    with np.errstate(all="ignore"):
+        return compile_problem(
+            parsed, bind(parsed, models), (registry or installed_plugins()).lowerings
+        )
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """The conditions that the walkers are written for.
+
+    NaN and infinity only ever weaken a bound, so they need no warning. Work is spread over the
+    cores in larger pieces than BLAS would cut, so each piece gets one thread.
+    """
+    # Once glibc has freed one large block, it stops unmapping smaller ones after each use.
+    np.empty(30 << 20, np.uint8)
+    with np.errstate(all="ignore"), _libraries().limit(limits=1, user_api="blas"):
+        yield

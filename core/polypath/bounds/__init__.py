@@ -1,0 +1,24 @@
+"""Walkers over a graph, from which domains and stages are built."""
+
+from polypath.bounds.backward import linear_bounds, substitute, tighten_paths
+from polypath.bounds.condense import condense
+from polypath.bounds.domain import Batch, Domain, Estimate, Forms
+from polypath.bounds.forward import propagate
+from polypath.bounds.region import Bounds, Box, Interval
+from polypath.bounds.relaxed import Relaxed
+
+__all__ = [
+    "Batch",
+    "Bounds",
+    "Box",
+    "Domain",
+    "Estimate",
+    "Forms",
+    "Interval",
+    "Relaxed",
+    "condense",
+    "linear_bounds",
+    "propagate",
+    "substitute",
+    "tighten_paths",
+]

@@ -1,0 +1,207 @@
+"""Optimising the knobs of a back-substitution, and the multipliers of its constraints.
+
+Gradients need no autodiff. After the backward walk, take the corner that minimises the form and run
+the relaxed network forward from there; each derivative can be read off the values on the way.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds.backward import Walk, substitute
+from polypath.bounds.relaxed import Relaxed
+from polypath.graph import Activation, Graph, Linear
+from polypath.resources import Budget
+
+
+@dataclass(frozen=True)
+class Lagrangian:
+    """Each row is the function sum over k of multiplier[k] * (sign[k] * z[column[k]] - limit[k]).
+
+    z is the bounded nodes side by side (`Graph.columns`). The first `leading` terms are the
+    objective, with multipliers that add up to 1. The others are constraints: terms that are known
+    not to be positive. Together with the knobs this is the whole certificate of a bound.
+    """
+
+    column: np.ndarray  # (rows, terms)
+    sign: np.ndarray  # (rows, terms) 1 or -1, and 0 for padding
+    limit: np.ndarray  # (rows, terms)
+    multiplier: np.ndarray  # (rows, terms) not negative
+    scale: np.ndarray  # (rows, terms) how large a multiplier is likely to get
+    knobs: np.ndarray  # (rows, activations side by side)
+    leading: int = field(default=1, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[:-1]})
+
+
+def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:
+    """Arrays for each activation, laid out as knobs are."""
+    blocks = [np.broadcast_to(parts[i], (rows, node.size)) for i, node in graph.activations.items()]
+    return np.concatenate([np.zeros((rows, 0), np.float32), *blocks], 1)
+
+
+def _width(layout: dict[int, slice]) -> int:
+    return max((part.stop for part in layout.values()), default=0)
+
+
+def _walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None) -> Walk:
+    graph, count = relaxed.graph, len(rows)
+    multiplier = rows.multiplier.astype(relaxed.dtype)
+    seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype)
+    np.add.at(seeds, rows.column * count + np.arange(count)[:, None], multiplier * rows.sign)
+    seeds = seeds.reshape(-1, count).T
+    last = (rows.column * (rows.sign != 0)).max()
+    pending = {node: seeds[:, part] for node, part in graph.columns.items() if part.start <= last}
+    knobs = {index: rows.knobs[:, part] for index, part in graph.knobs.items()}
+    coefficients, constant, error = substitute(relaxed, pending, knobs, tape)
+    if relaxed.slack is not None:
+        sizes = np.concatenate([relaxed.magnitudes[node] for node in graph.bounded])[rows.column]
+        total = np.where(rows.sign == 0, 0, multiplier * (sizes + np.abs(rows.limit))).sum(1)
+        error = error + rounding.gamma(rows.column.shape[1] + len(graph.nodes)) * total
+    return Walk(coefficients, constant - (multiplier * rows.limit).sum(1), error)
+
+
+def evaluate(
+    relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lower bounds (rows,), and the coefficients on the input. There is one region a row, or one."""
+    if relaxed.slack is not None:  # what steering produced is not trusted to be in range
+        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype)
+        multiplier = np.where(rows.sign == 0, 0, np.maximum(rows.multiplier, 0))
+        rows = replace(rows, knobs=np.asfortranarray(knobs), multiplier=multiplier)
+    coefficients, constant = _walk(relaxed, rows, tape).at_input(relaxed, (len(rows),))
+    return relaxed.region.minimum(coefficients, constant), coefficients
+
+
+def relaxed_values(
+    relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray], point: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Run the relaxed network: the bounded nodes side by side, and the derivatives by the knobs."""
+    graph, values = relaxed.graph, [point]
+    z = np.zeros((len(rows), _width(graph.columns)), relaxed.dtype, order="F")
+    derivatives = np.zeros_like(rows.knobs)
+    last = (rows.column * (rows.sign != 0)).max()
+    for index, node in enumerate(graph.nodes[1:], 1):
+        if isinstance(node, Linear):
+            values.append(node.combine(values))
+            values[-1] += node.bias
+            if part := graph.columns.get(index):
+                z[:, part] = values[-1]
+                if part.stop > last:
+                    break
+        elif isinstance(node, Activation):
+            part, source = graph.knobs[index], values[node.source]
+            a = tape[index] if index in tape else np.zeros_like(derivatives[:, part])
+            value, derivatives[:, part] = relaxed.relaxations[index].push(
+                a, rows.knobs[:, part], source
+            )
+            values.append(value)
+    return z, derivatives
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int = 20
+    knob_rate: float = 0.3
+    multiplier_rate: float = 0.2
+    decay: float = 0.9  # of both rates, at each step
+
+
+class _Adam:
+    def __init__(self, like: np.ndarray) -> None:
+        self.mean, self.square = np.zeros_like(like), np.full_like(like, 1e-30)
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.mean, self.square = _rows(self.mean, rows), _rows(self.square, rows)
+
+    def direction(self, gradient: np.ndarray, step: int, rate: float) -> np.ndarray:
+        """Uses up `gradient`."""
+        momentum = 0.6
+        self.mean *= momentum
+        self.mean += gradient
+        gradient *= gradient
+        self.square += gradient
+        np.sqrt(self.square, out=gradient)
+        np.divide(self.mean, gradient, out=gradient)
+        gradient *= rate * (1 - momentum) / (1 - momentum**step) * step**0.5
+        return gradient
+
+
+def _rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return array.T.take(rows, 1).T
+
+
+def optimise(
+    relaxed: Relaxed,
+    start: Lagrangian,
+    schedule: Schedule,
+    enough: float | np.ndarray,
+    budget: Budget,
+) -> tuple[Lagrangian, np.ndarray]:
+    """The best knobs and multipliers found, with their estimated bounds.
+
+    `relaxed` is unchecked. A row is left alone once its bound is above `enough`.
+    """
+    graph, count, lead = relaxed.graph, len(start), start.leading
+    least, most = (
+        np.asfortranarray(
+            side_by_side(
+                graph,
+                {i: getattr(r, end) for i, r in relaxed.relaxations.items()},
+                len(relaxed.region),
+            )
+        )
+        for end in ("least", "most")
+    )
+    knobs = np.asfortranarray(np.clip(start.knobs.astype(np.float32), least, most))
+    rows = replace(
+        start,
+        limit=start.limit.astype(np.float32),
+        knobs=knobs,
+        multiplier=start.multiplier.astype(np.float32),
+    )
+    best = replace(start, knobs=knobs.copy("F"), multiplier=rows.multiplier.copy())
+    bounds, enough = np.full(count, -np.inf, np.float32), np.broadcast_to(enough, count)
+    active, by_knob, by_multiplier = np.arange(count), _Adam(knobs), _Adam(rows.multiplier)
+    for step in range(1, schedule.steps + 2):
+        tape: dict[int, np.ndarray] = {}
+        value, coefficients = evaluate(relaxed, rows, tape)
+        better = value > bounds[active]
+        bounds[active[better]], best.multiplier[active[better]] = (
+            value[better],
+            rows.multiplier[better],
+        )
+        if len(active) == count:
+            np.copyto(best.knobs, rows.knobs, where=better[:, None])
+        else:
+            best.knobs[active[better]] = rows.knobs[better]
+        going = np.flatnonzero(bounds[active] <= enough[active])
+        if step > schedule.steps or not len(going) or budget.expired():
+            break
+        z, gradient = relaxed_values(relaxed, rows, tape, relaxed.region.corner(coefficients))
+        fade = schedule.decay ** (step - 1)
+        rows.knobs[...] += by_knob.direction(gradient, step, schedule.knob_rate * fade)
+        np.minimum(np.maximum(rows.knobs, least, out=rows.knobs), most, out=rows.knobs)
+        if rows.column.shape[1] > 1:
+            gradient = rows.sign * np.take_along_axis(z, rows.column, 1) - rows.limit
+            gradient[:, :lead] -= value[:, None]
+            change = by_multiplier.direction(gradient, step, schedule.multiplier_rate * fade)
+            change[:, :lead] *= lead > 1
+            multiplier = np.maximum(
+                rows.multiplier + change * (rows.scale + rows.multiplier / 2), 0
+            )
+            multiplier /= np.maximum(multiplier[:, :lead].sum(1, keepdims=True), 1e-6)
+            rows = replace(rows, multiplier=multiplier)
+        if len(going) < 0.75 * len(active):
+            active, rows = active[going], replace(rows[going], knobs=_rows(rows.knobs, going))
+            by_knob.keep(going)
+            by_multiplier.keep(going)
+            if len(relaxed.region) > 1:
+                relaxed, least, most = relaxed.take(going), _rows(least, going), _rows(most, going)
+    return best, bounds

@@ -1,0 +1,153 @@
+"""A graph whose activations are replaced by bounding lines, for a batch of regions."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds.region import Bounds, Box, Interval
+from polypath.graph import Activation, Graph, Input, Linear, Node, Relaxation
+from polypath.graph.operators import distinct
+
+Origin = list[tuple[int, np.ndarray]]  # for each node of a part: the whole's node, and its neurons
+
+
+@dataclass
+class Relaxed:
+    """Filled in node by node, so the first nodes can be used to bound the next."""
+
+    graph: Graph
+    region: Box
+    bounds: Bounds = field(default_factory=dict)
+    relaxations: dict[int, Relaxation] = field(default_factory=dict)
+    # Per node, over the whole batch: a bound on its size, and the rounding error that a
+    # coefficient of size 1 can pick up in passing through it. None if nothing is to be proved.
+    magnitudes: list[np.ndarray] = field(default_factory=list)
+    slack: list[np.ndarray] | None = field(default_factory=list)
+
+    @classmethod
+    def of(cls, graph: Graph, region: Box, bounds: Bounds) -> "Relaxed":
+        relaxed = cls(graph, region)
+        for index in range(len(graph.nodes)):
+            relaxed.enter(index)
+            if index in bounds:
+                relaxed.set_bounds(index, bounds[index])
+        return relaxed
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.region.lower.dtype
+
+    def enter(self, index: int) -> None:
+        """Take in the next node. An activation's source must have its bounds."""
+        assert self.slack is not None
+        node = self.graph.nodes[index]
+        if isinstance(node, Linear):
+            magnitude, slack = node.slack(self.magnitudes, len(self.graph.nodes))
+        elif isinstance(node, Activation):
+            lower, upper = self.bounds[node.source]
+            self.relaxations[index] = node.function.relax(lower, upper)
+            hull = node.function.image(lower.min(0, keepdims=True), upper.max(0, keepdims=True))
+            magnitude = Interval(*hull).magnitude
+            slack = self.relaxations[index].slack(
+                self.magnitudes[node.source], len(self.graph.nodes)
+            )
+        else:
+            magnitude, slack = self.region.magnitude, np.zeros(node.size, self.dtype)
+        self.magnitudes.append(magnitude)
+        self.slack.append(slack)
+
+    def set_bounds(self, index: int, bounds: Interval) -> None:
+        self.bounds[index] = bounds
+        self.magnitudes[index] = np.fmin(self.magnitudes[index], bounds.magnitude)
+
+    @property
+    def underflow(self) -> Any:
+        """What underflow in the coefficients can cost a whole walk."""
+        sizes = np.concatenate(self.magnitudes)
+        return 4 * len(sizes) * rounding.underflow(self.dtype) * (sizes.sum() + len(sizes))
+
+    def take(self, owners: np.ndarray, before: int | None = None) -> "Relaxed":
+        """One region for each row, for walks that start below the node `before`."""
+        if len(self.region) == 1:  # broadcasting serves
+            return self
+
+        def take(array: np.ndarray) -> np.ndarray:
+            if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
+                return array.T.take(owners, 1).T
+            return array.take(owners, -2)
+
+        relaxations = {
+            index: relaxation.map(take)
+            for index, relaxation in self.relaxations.items()
+            if before is None or index < before
+        }
+        return replace(self, region=self.region.map(take), bounds={}, relaxations=relaxations)
+
+    def unchecked(self, order: Literal["C", "F"] = "F") -> "Relaxed":
+        """A float32 copy that ignores rounding, for choosing slopes, multipliers and branches."""
+
+        def cast(array: np.ndarray) -> np.ndarray:
+            return array.astype(np.float32, order if array.ndim == 2 else "C")
+
+        relaxations = {index: part.map(cast) for index, part in self.relaxations.items()}
+        return Relaxed(self.graph.single, self.region.map(cast), {}, relaxations, [], None)
+
+    def cone(self, target: int, neurons: np.ndarray) -> tuple["Relaxed", Origin]:
+        """The part that these neurons depend on, with them as its output.
+
+        Neurons that are zero all over the batch drop out. On a convolution this leaves a window of
+        each layer, so that coefficients stay local patches.
+        """
+        kept = self._needed(target, neurons)
+        numbers = {old: new for new, old in enumerate(kept)}
+        nodes: list[Node] = []
+        part = Relaxed(self.graph, self.region.map(lambda end: end[:, kept[0]]))
+        for new, (old, own) in enumerate(kept.items()):
+            node = self.graph.nodes[old]
+            if isinstance(node, Linear):
+                terms = [
+                    (numbers[s], op.restrict(own, kept[s])) for s, op in node.terms if s in kept
+                ]
+                places = None if node.places is None else node.places[own]
+                nodes.append(
+                    Linear(tuple(terms), node.bias[own], node.error[own], node.drift, places)
+                )
+            elif isinstance(node, Activation):
+                nodes.append(Activation(numbers[node.source], node.function, len(own)))
+                part.relaxations[new] = self.relaxations[old].map(lambda a, own=own: a[..., own])  # type: ignore[misc]
+            else:
+                nodes.append(Input(len(own)))
+            if old in self.bounds:
+                part.bounds[new] = Interval(*(end[:, own] for end in self.bounds[old]))
+        part.graph = Graph(nodes)
+        assert self.slack is not None
+        part.magnitudes = [self.magnitudes[old][own] for old, own in kept.items()]
+        part.slack = [self.slack[old][own] for old, own in kept.items()]
+        return part, list(kept.items())
+
+    def _needed(self, target: int, neurons: np.ndarray) -> dict[int, np.ndarray]:
+        wanted: dict[int, list[np.ndarray]] = {0: [np.zeros(0, int)]}
+        kept: dict[int, np.ndarray] = {}
+        for index in range(target, -1, -1):
+            node = self.graph.nodes[index]
+            if index == target:
+                own = neurons
+            elif index in wanted:
+                own = distinct(np.concatenate(wanted[index]), node.size)
+            else:
+                continue
+            if isinstance(node, Activation):
+                own = own[self.magnitudes[index][own] != 0]
+                operands = [own + k * node.size for k in range(node.function.arity)]
+                wanted.setdefault(node.source, []).extend(operands)
+            elif isinstance(node, Linear):
+                for source, operator in node.terms:
+                    wanted.setdefault(source, []).append(operator.support(own))
+            if len(own) or index in (0, target):
+                kept[index] = own
+        for index, node in self.graph.activations.items():
+            if index in kept and node.function.arity == 1:  # its source may serve others too
+                kept[index] = kept[node.source]
+        return dict(sorted(kept.items()))

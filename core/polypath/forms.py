@@ -1,0 +1,79 @@
+"""The left-hand sides of a query's rows, as the last nodes of the graph."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from polypath import rounding
+from polypath.graph import Sparse
+from polypath.model.tensor import Tensor, concatenate
+from polypath_specs import Query
+from polypath_specs.normal_form import Form, round_up
+from polypath_specs.query import GREATER, LESS, And, Comparison, Formula, Monomial, Or, Polynomial
+
+
+def lower_forms(query: Query, forms: Sequence[Form], tensors: Sequence[Tensor]) -> Tensor:
+    """`tensors` has the flat value of each declaration."""
+    lowering = _Forms(query, tensors)
+    plain = [i for i, form in enumerate(forms) if not isinstance(form, Or)]
+    others = [i for i, form in enumerate(forms) if isinstance(form, Or)]
+    parts = [lowering.polynomials([forms[i] for i in plain])] if plain else []  # type: ignore[misc]
+    parts += [lowering.violation(forms[i]) for i in others]  # type: ignore[arg-type]
+    return concatenate(parts, 0)[np.argsort(plain + others)]
+
+
+class _Forms:
+    def __init__(self, query: Query, tensors: Sequence[Tensor]) -> None:
+        self.query, self.tensors = query, tensors
+        self.starts = np.array([declaration.start for declaration in query.declarations])
+
+    def variables(self, numbers: np.ndarray) -> Tensor:
+        owners = np.searchsorted(self.starts, numbers, "right") - 1
+        parts = [self.tensors[k][numbers[owners == k] - self.starts[k]] for k in np.unique(owners)]
+        return concatenate(parts, 0)[np.argsort(np.argsort(owners, kind="stable"))]
+
+    def polynomials(self, polynomials: Sequence[Polynomial]) -> Tensor:
+        monomials: list[Monomial] = sorted(
+            {monomial for terms in polynomials for monomial, _ in terms}, key=lambda m: (len(m), m)
+        )
+        if not monomials:
+            return self.tensors[0].builder.constant(np.zeros(len(polynomials)))
+        parts = []
+        for degree in sorted(set(map(len, monomials))):
+            factors = np.array([monomial for monomial in monomials if len(monomial) == degree]).T
+            parts.append(functools.reduce(operator.mul, map(self.variables, factors)))
+        values, column = concatenate(parts, 0), {m: i for i, m in enumerate(monomials)}
+        terms = [(i, column[m], c) for i, terms in enumerate(polynomials) for m, c in terms]
+        rows, columns, factors = zip(*terms, strict=True)
+        weights = np.array(factors, float)
+        matrix = Sparse(
+            (np.array(rows), np.array(columns), weights), (len(polynomials), values.size)
+        )
+        result = values.mix(matrix)
+        if any(weight != factor for weight, factor in zip(weights.tolist(), factors, strict=True)):
+            expression = result.flat()
+            expression = replace(expression, drift=expression.drift + rounding.gamma(0))
+            return Tensor(result.builder, expression, result.index)
+        return result
+
+    def violation(self, formula: Formula) -> Tensor:
+        """(1,) a value that is at most zero wherever the formula holds."""
+        if isinstance(formula, Comparison):
+            return self.polynomials([formula.polynomial]) - round_up(formula.limit)
+        if isinstance(formula, range):
+            table, sides = self.query.bounds, []
+            for atom in formula:
+                for sign, excluded in ((1, GREATER), (-1, LESS)):
+                    if not table.relation[atom] & excluded:
+                        polynomial = (((int(table.variable[atom]),), Fraction(sign)),)
+                        sides.append(Comparison(polynomial, sign * table.exact(atom), False))
+            return self.violation(And(tuple(sides)))
+        sign = 1 if isinstance(formula, And) else -1
+        if not formula.parts:
+            return self.tensors[0].builder.constant([-sign])
+        values = concatenate([self.violation(part) * sign for part in formula.parts], 0)
+        return values.max(0).reshape(1) * sign

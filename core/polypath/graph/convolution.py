@@ -1,0 +1,191 @@
+"""Convolution in any number of dimensions, as one small matrix applied to many windows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from polypath.graph.operators import COPY_COST, Dense, Entries, Operator, distinct, renumbering
+
+_CACHE = 1 << 16  # numbers gathered at a time
+
+
+@dataclass(frozen=True)
+class _Stencil:
+    """One direction of a convolution. An index one past the end stands for zero."""
+
+    kernel: np.ndarray  # (channels, taps)
+    reads: np.ndarray  # (taps, windows) the input under each tap
+    writes: np.ndarray  # (outputs,) window * channels + channel
+
+    @classmethod
+    def over(
+        cls,
+        kernel: np.ndarray,
+        strides: Sequence[int],
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        shape: tuple[int, int],
+    ) -> "_Stencil":
+        """Arguments as for `Convolution.over`."""
+        rank = len(strides)
+        inputs = np.where(inputs < 0, shape[1], inputs).astype(np.int32)
+        windows = sliding_window_view(inputs, kernel.shape[:rank], tuple(range(rank)))  # type: ignore[call-overload]
+        steps = tuple(slice(0, n * s, s) for n, s in zip(outputs.shape, strides, strict=False))
+        reads = np.moveaxis(windows[steps], rank, -1).reshape(-1, kernel[..., 0].size)
+        matrix = kernel.reshape(-1, kernel.shape[-1]).T
+        outputs = outputs.reshape(len(reads), -1)
+        # Dilation and strides leave taps and channels without weights, and padding unused windows.
+        taps, channels = matrix.any(0), matrix.any(1)
+        if not taps.any():
+            taps[0] = channels[0] = True
+        used = (outputs[:, channels] >= 0).any(1)
+        outputs = outputs[used][:, channels].ravel()
+        writes = np.full(shape[0], outputs.size)
+        writes[outputs[outputs >= 0]] = np.flatnonzero(outputs >= 0)
+        return cls(matrix[channels][:, taps], np.ascontiguousarray(reads[used].T[taps]), writes)
+
+    @property
+    def cost(self) -> int:
+        return self.reads.size * (COPY_COST + 3 * len(self.kernel) // 2) + 2 * COPY_COST * len(
+            self.writes
+        )
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """`writes`, for results that are stored channel by channel."""
+        channels, windows = len(self.kernel), self.reads.shape[1]
+        window, channel = np.divmod(self.writes, channels)
+        return np.where(window < windows, channel * windows + window, channels * windows)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        (taps, windows), rows = self.reads.shape, len(x)
+        padded = np.empty((x.shape[1] + 1, rows), x.dtype)
+        padded[:-1], padded[-1] = x.T, 0
+        result = np.empty((len(self.kernel) * windows + 1, rows), np.result_type(x, self.kernel))
+        result[-1] = 0
+        by_channel = result[:-1].reshape(len(self.kernel), windows * rows)
+        step = max(1, _CACHE // max(1, taps * rows), 256 // max(1, rows))
+        for start in range(0, windows, step):
+            gathered = padded.take(self.reads[:, start : start + step], 0, mode="clip")
+            part = by_channel[:, start * rows : (start + step) * rows]
+            np.matmul(self.kernel, gathered.reshape(taps, part.shape[1]), out=part)
+        return result.take(self._order, 0, mode="clip").T
+
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which of these outputs are computed at all, and their windows and channels."""
+        window, channel = np.divmod(self.writes[rows], len(self.kernel))
+        real = np.flatnonzero(window < self.reads.shape[1])
+        return real, window[real], channel[real]
+
+    def restrict(self, rows: np.ndarray, inputs: np.ndarray) -> "_Stencil":
+        """`inputs` is a table from `renumbering`."""
+        real, window, channel = self.locate(rows)
+        used, window = np.unique(window, return_inverse=True)
+        writes = np.full(len(rows), len(used) * len(self.kernel))
+        writes[real] = window * len(self.kernel) + channel
+        return _Stencil(self.kernel, inputs[self.reads[:, used]], writes)
+
+
+class Convolution(Operator):
+    def __init__(self, forward: _Stencil, backward: _Stencil) -> None:
+        self._forward, self._backward = forward, backward
+        self.shape = (len(forward.writes), len(backward.writes))
+
+    @classmethod
+    def over(
+        cls,
+        kernel: np.ndarray,
+        strides: Sequence[int],
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        shape: tuple[int, int],
+    ) -> "Convolution":
+        """A convolution without padding, between two images of indices.
+
+        `kernel` is (*window, in channels, out channels). `inputs` (*image, in channels) and
+        `outputs` (*image, out channels) hold each column and row at most once, and -1 elsewhere.
+        """
+        forward = _Stencil.over(kernel, strides, inputs, outputs, shape)
+        # The transpose is again a convolution: it has stride 1, and a set of channels for each
+        # offset within a stride.
+        rank = len(strides)
+        spans = [-(-size // step) for size, step in zip(kernel.shape, strides, strict=False)]
+        cells = [size + span - 1 for size, span in zip(outputs.shape, spans, strict=False)]
+        flipped = np.flip(_by_offset(kernel, spans, strides, 0), tuple(range(rank)))
+        flipped = flipped.reshape(*spans, -1, kernel.shape[-1]).swapaxes(-1, -2)
+        margins = [(span - 1, span - 1) for span in spans] + [(0, 0)]
+        padded = np.pad(outputs, margins, constant_values=-1)
+        targets = _by_offset(inputs, cells, strides, -1).reshape(*cells, -1)
+        return cls(forward, _Stencil.over(flipped, [1] * rank, padded, targets, shape[::-1]))
+
+    def _apply(self, x: np.ndarray) -> np.ndarray:
+        return self._forward.apply(x)
+
+    @cached_property
+    def T(self) -> "Convolution":
+        return Convolution(self._backward, self._forward)
+
+    @property
+    def cost(self) -> int:
+        return (self._forward.cost + self._backward.cost) // 2
+
+    @property
+    def fan(self) -> int:
+        return max(len(self._forward.reads), len(self._backward.reads))
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Convolution":
+        both = (self._forward, self._backward)
+        return Convolution(*(replace(side, kernel=function(side.kernel)) for side in both))
+
+    def scaled(self, factor: np.ndarray) -> "Convolution | None":
+        forward, backward = self._forward, self._backward
+        real, _, channel = forward.locate(np.arange(self.shape[0]))
+        by_channel = np.zeros(len(forward.kernel))
+        by_channel[channel] = factor[real]
+        inside = backward.reads < self.shape[0]
+        seen = np.append(factor, 0)[backward.reads]
+        by_tap = seen[np.arange(len(seen)), inside.argmax(1)] if seen.size else np.zeros(len(seen))
+        if (by_channel[channel] != factor[real]).any() or (
+            inside & (seen != by_tap[:, None])
+        ).any():
+            return None
+        return Convolution(
+            replace(forward, kernel=forward.kernel * by_channel[:, None]),
+            replace(backward, kernel=backward.kernel * by_tap),
+        )
+
+    def entries(self, rows: np.ndarray) -> Entries:
+        real, window, channel = self._forward.locate(rows)
+        columns, weights = self._forward.reads.T[window], self._forward.kernel[channel]
+        kept = (columns < self.shape[1]) & (weights != 0)
+        return np.repeat(real, kept.sum(1)), columns[kept].astype(np.intp), weights[kept]
+
+    def support(self, rows: np.ndarray) -> np.ndarray:
+        windows = np.unique(self._forward.locate(rows)[1])
+        return distinct(self._forward.reads[:, windows], self.shape[1])
+
+    def restrict(self, rows: np.ndarray, columns: np.ndarray) -> Operator:
+        forward = self._forward.restrict(rows, renumbering(columns, self.shape[1]))
+        if len(rows) * len(columns) > forward.cost:
+            backward = self._backward.restrict(columns, renumbering(rows, self.shape[0]))
+            return Convolution(forward, backward)
+        real, window, channel = forward.locate(np.arange(len(rows)))
+        matrix = np.zeros((len(rows), len(columns) + 1), forward.kernel.dtype)
+        matrix[real[:, None], forward.reads.T[window]] = forward.kernel[channel]
+        return Dense(matrix[:, :-1])
+
+
+def _by_offset(
+    array: np.ndarray, cells: Sequence[int], strides: Sequence[int], fill: int
+) -> np.ndarray:
+    """Cut the leading axes into cells of one stride: (*cells, *strides, *other axes)."""
+    rank, rest = len(cells), array.shape[len(cells) :]
+    sizes = [count * step for count, step in zip(cells, strides, strict=True)]
+    fitted = np.full((*sizes, *rest), fill, array.dtype)
+    common = tuple(slice(min(pair)) for pair in zip(sizes, array.shape, strict=False))
+    fitted[common] = array[common]
+    split = fitted.reshape(*np.column_stack([cells, strides]).ravel(), *rest)
+    return np.moveaxis(split, range(1, 2 * rank, 2), range(rank, 2 * rank))

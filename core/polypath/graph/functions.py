@@ -1,0 +1,98 @@
+"""What the engine needs to know about a non-linear function."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# How a path chooses among a neuron's bounding lines: "area" takes the tightest on average,
+# "parallel" the one parallel to the opposite line, and a number from 0 to 1 is a fixed knob.
+Path = str | float
+
+
+class Lines(NamedTuple):
+    """lower_slope * z + lower_offset <= f(z) <= upper_slope * z + upper_offset, exactly."""
+
+    lower_slope: np.ndarray
+    lower_offset: np.ndarray
+    upper_slope: np.ndarray
+    upper_offset: np.ndarray
+
+
+def row_dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(..., rows, n) with (rows or 1, n), summed over n."""
+    return a @ b[0] if b.shape[:-1] == (1,) else np.einsum("...n,...n->...", a, b)
+
+
+@dataclass(frozen=True)
+class Relaxation(ABC):
+    """The lines that bound a function on given intervals. Every field is (..., batch, neurons).
+
+    Each neuron has a family of lines, and a *knob* from 0 to 1 picks one. For a ReLU the knob is
+    the lower slope. Every setting is sound; those from `least` to `most` are worth trying.
+    """
+
+    least: np.ndarray
+    most: np.ndarray
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
+        return type(self)(*(function(getattr(self, field.name)) for field in fields(self)))
+
+    @abstractmethod
+    def knob(self, path: Path) -> np.ndarray: ...
+
+    @abstractmethod
+    def lines(self, knob: np.ndarray) -> Lines: ...
+
+    @abstractmethod
+    def band(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A slope, and the least and greatest value of f(z) - slope * z on the intervals."""
+
+    @abstractmethod
+    def pull(self, a: np.ndarray, knob: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients c and a constant d with a.f(z) >= c.z + d, up to |a|.slack."""
+
+    @abstractmethod
+    def push(self, a: np.ndarray, knob: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value at z of the lines that `pull` chose, and a.value's derivative by the knob."""
+
+    @abstractmethod
+    def loss(self, a: np.ndarray) -> np.ndarray:
+        """For each neuron, about how much the relaxation can cost a bound on a.f(z)."""
+
+    @abstractmethod
+    def slack(self, magnitude: np.ndarray, nodes: int) -> np.ndarray:
+        """(neurons,) the rounding error of `pull` for each unit of |a|, given |z| <= magnitude.
+
+        It includes the error of accumulating the results over a graph of so many nodes.
+        """
+
+
+class Function(ABC):
+    """An elementwise function. With two operands, z holds all the first and then all the second."""
+
+    name: str
+    arity = 1
+
+    @abstractmethod
+    def value(self, z: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def gradient(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        """The gradient of a.f(z) by z. It only steers attacks, so it may be smoothed."""
+
+    @abstractmethod
+    def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on f over the intervals, rounded outwards."""
+
+    @abstractmethod
+    def relax(self, lower: np.ndarray, upper: np.ndarray) -> Relaxation: ...
+
+    def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Where tighter bounds on z would give a tighter relaxation."""
+        return upper - lower > 1e-9 * np.minimum(np.abs(lower), np.abs(upper)) + 1e-12
+
+    def split_point(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        return lower / 2 + upper / 2

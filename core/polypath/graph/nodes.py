@@ -1,0 +1,212 @@
+"""A network as a list of flat vectors, each computed from earlier ones."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from polypath import rounding
+from polypath.graph.functions import Function
+from polypath.graph.operators import COPY_COST, Operator, Sparse
+
+NEURON_COST = 4 * COPY_COST  # the elementwise work on one neuron in one pass, in multiply-adds
+
+Values = Sequence[np.ndarray] | Mapping[int, np.ndarray]  # by node
+
+
+@dataclass(frozen=True)
+class Input:
+    size: int
+    sources = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The sum of operators on earlier nodes, plus a bias.
+
+    Folding constants rounds, so the true value may be off by `error`, plus `drift` times the sum
+    of the sizes of the products.
+    """
+
+    terms: tuple[tuple[int, Operator], ...]
+    bias: np.ndarray
+    error: np.ndarray
+    drift: float = 0.0
+    places: np.ndarray | None = None  # neurons with close numbers here read much the same inputs
+
+    @property
+    def size(self) -> int:
+        return len(self.bias)
+
+    @property
+    def sources(self) -> list[int]:
+        return [source for source, _ in self.terms]
+
+    @cached_property
+    def is_gather(self) -> bool:
+        """Whether each neuron merely rescales one other."""
+        operators = [operator for _, operator in self.terms]
+        counts = [operator.counts for operator in operators if isinstance(operator, Sparse)]
+        return len(counts) == len(operators) and bool(np.all(sum(counts) <= 1))
+
+    def combine(self, values: Values, absolute: bool = False) -> np.ndarray:
+        """The sum of the terms, or of their absolute values, given each earlier node's value."""
+        parts = [(op.absolute if absolute else op)(values[source]) for source, op in self.terms]
+        total = (
+            parts.pop() if parts else np.zeros((*values[0].shape[:-1], self.size), self.bias.dtype)
+        )
+        for part in parts:
+            total += part
+        return total
+
+    def slack(self, magnitudes: Values, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+        """A bound on the node's size, and on the error of passing through it in either direction.
+
+        `magnitudes` bound the sizes of earlier nodes, and `nodes` how often any is accumulated.
+        """
+        dtype = self.bias.dtype
+        products, bias = self.combine(magnitudes, absolute=True), np.abs(self.bias)
+        fan = sum(operator.fan for _, operator in self.terms) + nodes
+        slack = (rounding.gamma(fan, dtype) + 2 * self.drift) * products
+        slack += rounding.gamma(self.size + fan, dtype) * (bias + self.error) + self.error
+        slack += fan * rounding.underflow(dtype)
+        return products + bias + slack, slack
+
+
+@dataclass(frozen=True)
+class Activation:
+    source: int  # always a Linear node
+    function: Function
+    size: int
+
+    @property
+    def sources(self) -> tuple[int]:
+        return (self.source,)
+
+
+Node = Input | Linear | Activation
+
+
+class Graph:
+    """Node 0 is the input, and the last node, always Linear, is the output."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = tuple(nodes)
+        self.output = len(nodes) - 1
+        self.activations = {i: n for i, n in enumerate(nodes) if isinstance(n, Activation)}
+
+    @property
+    def inputs(self) -> int:
+        return self.nodes[0].size
+
+    @property
+    def outputs(self) -> int:
+        return self.nodes[-1].size
+
+    def linear(self, index: int) -> Linear:
+        node = self.nodes[index]
+        assert isinstance(node, Linear)
+        return node
+
+    @cached_property
+    def functions(self) -> dict[int, list[Function]]:
+        """The functions applied to each node that feeds an activation."""
+        functions: dict[int, list[Function]] = {}
+        for node in self.activations.values():
+            functions.setdefault(node.source, []).append(node.function)
+        return functions
+
+    @cached_property
+    def bounded(self) -> list[int]:
+        """The nodes that carry bounds: those that feed activations, and the output.
+
+        So do the nodes that these merely copy from, as there each neuron is bounded only once.
+        """
+        nodes = {*self.functions, self.output}
+        for index in range(self.output - 1, 0, -1):
+            if index in nodes and self.linear(index).is_gather:
+                nodes.update(
+                    s for s in self.nodes[index].sources if isinstance(self.nodes[s], Linear)
+                )
+        return sorted(nodes)
+
+    @cached_property
+    def columns(self) -> dict[int, slice]:
+        """Where each bounded node lies when they are all put side by side."""
+        return self._side_by_side(self.bounded)
+
+    @cached_property
+    def knobs(self) -> dict[int, slice]:
+        """The same for the activations."""
+        return self._side_by_side(list(self.activations))
+
+    def _side_by_side(self, indices: list[int]) -> dict[int, slice]:
+        edges = itertools.accumulate((self.nodes[index].size for index in indices), initial=0)
+        return dict(zip(indices, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
+
+    @cached_property
+    def costs(self) -> list[int]:
+        """For each node, the time to take one row through it, in multiply-adds."""
+        return [
+            sum(operator.cost + COPY_COST * operator.shape[1] for _, operator in node.terms)
+            if isinstance(node, Linear)
+            else NEURON_COST * node.size
+            for node in self.nodes
+        ]
+
+    @cached_property
+    def single(self) -> "Graph":
+        """The graph in float32, for work that proves nothing."""
+
+        def cast(array: np.ndarray) -> np.ndarray:
+            return array.astype(np.float32)
+
+        return Graph(
+            [
+                replace(
+                    node,
+                    terms=tuple((s, op.map(cast)) for s, op in node.terms),
+                    bias=cast(node.bias),
+                )
+                if isinstance(node, Linear)
+                else node
+                for node in self.nodes
+            ]
+        )
+
+    def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
+        """The value of every node at the points `x` (points, inputs)."""
+        values = [x]
+        for node in self.nodes[1:]:
+            if isinstance(node, Linear):
+                values.append(node.combine(values))
+                values[-1] += node.bias
+            elif isinstance(node, Activation):
+                values.append(node.function.value(values[node.source]))
+        return values
+
+    def gradient(self, values: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """The gradient of `rows` (points, outputs) times the output, at evaluated points."""
+        pending = {self.output: rows}
+        for index in range(self.output, 0, -1):
+            node = self.nodes[index]
+            if (a := pending.pop(index, None)) is None:
+                continue
+            if isinstance(node, Linear):
+                for source, operator in node.terms:
+                    accumulate(pending, source, operator.T(a))
+            elif isinstance(node, Activation):
+                accumulate(pending, node.source, node.function.gradient(values[node.source], a))
+        return pending[0] if pending else np.zeros_like(values[0])
+
+
+def accumulate(pending: dict[int, np.ndarray], node: int, part: np.ndarray) -> None:
+    """Add to a node's coefficients. `part` must be the caller's to give away."""
+    if (earlier := pending.get(node)) is None:
+        pending[node] = part
+    elif earlier.shape == part.shape:
+        pending[node] = np.add(part, earlier, out=part)
+    else:
+        pending[node] = part + earlier

@@ -1,0 +1,210 @@
+"""Linear operators. Each applies to the last axis of an array and knows its transpose.
+
+Arrays are always indexed (..., rows, neurons), but may be laid out in memory with either axis
+innermost. Gathers and convolutions are much faster with rows innermost and return that layout.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+COPY_COST = 15  # moving one number takes about as long as this many multiply-adds in BLAS
+
+Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns, weights
+
+
+def renumbering(kept: np.ndarray, size: int) -> np.ndarray:
+    """Maps each of `kept` to its position, and everything else up to `size` to `len(kept)`."""
+    table = np.full(size + 1, len(kept), np.int32)
+    table[kept] = np.arange(len(kept))
+    return table
+
+
+def distinct(indices: np.ndarray, size: int) -> np.ndarray:
+    """The indices below `size` that occur, in order."""
+    seen = np.zeros(size + 1, bool)
+    seen[indices] = True
+    return np.flatnonzero(seen[:size])
+
+
+def take_columns(array: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`array[..., columns]` in the layout of `array`."""
+    if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
+        return array.T.take(columns, 0).T
+    return array.take(columns, -1)
+
+
+class Operator(ABC):
+    shape: tuple[int, int]  # outputs, inputs
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """(..., inputs) to a new array (..., outputs)."""
+        if x.ndim == 2:
+            return self._apply(x)
+        flat = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1])
+        return self._apply(flat).reshape(*x.shape[:-1], self.shape[0])
+
+    @abstractmethod
+    def _apply(self, x: np.ndarray) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def T(self) -> "Operator": ...
+
+    @property
+    @abstractmethod
+    def cost(self) -> int:
+        """The time to apply it to one row, in multiply-adds."""
+
+    @property
+    @abstractmethod
+    def fan(self) -> int:
+        """The most terms in any one sum, here or in the transpose."""
+
+    @abstractmethod
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Operator":
+        """The operator with `function`, which must keep zero, applied to its weights."""
+
+    @abstractmethod
+    def scaled(self, factor: np.ndarray) -> "Operator | None":
+        """The operator with each output scaled, if that can be had in the same form."""
+
+    @abstractmethod
+    def entries(self, rows: np.ndarray) -> Entries:
+        """The non-zero weights of these rows, which are numbered by position in `rows`."""
+
+    @abstractmethod
+    def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Operator":
+        """The sub-matrix, in whichever form is fastest. Columns are distinct."""
+
+    def support(self, rows: np.ndarray) -> np.ndarray:
+        """The inputs that these outputs depend on."""
+        return distinct(self.entries(rows)[1], self.shape[1])
+
+    def rows(self, rows: np.ndarray) -> np.ndarray:
+        """These rows of the matrix, dense."""
+        positions, columns, weights = self.entries(rows)
+        matrix = np.zeros((len(rows), self.shape[1]), weights.dtype)
+        matrix[positions, columns] = weights
+        return matrix
+
+    @cached_property
+    def absolute(self) -> "Operator":
+        return self.map(np.abs)
+
+
+class Dense(Operator):
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        self.shape = (matrix.shape[0], matrix.shape[1])
+
+    def _apply(self, x: np.ndarray) -> np.ndarray:
+        return x @ self.matrix.T if x.flags.c_contiguous else (self.matrix @ x.T).T
+
+    @cached_property
+    def T(self) -> "Dense":
+        return Dense(self.matrix.T)
+
+    @property
+    def cost(self) -> int:
+        return self.matrix.size
+
+    @property
+    def fan(self) -> int:
+        return max(self.shape)
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Dense":
+        return Dense(function(self.matrix))
+
+    def scaled(self, factor: np.ndarray) -> "Dense":
+        return Dense(self.matrix * factor[:, None])
+
+    def entries(self, rows: np.ndarray) -> Entries:
+        block = self.matrix[rows]
+        positions, columns = np.nonzero(block)
+        return positions, columns, block[positions, columns]
+
+    def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Dense":
+        return Dense(self.matrix[rows].take(columns, 1))
+
+    def support(self, rows: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(self.matrix[rows].any(0))
+
+    def rows(self, rows: np.ndarray) -> np.ndarray:
+        return self.matrix[rows]
+
+
+class Sparse(Operator):
+    """A matrix given by its entries, no two of them in the same place."""
+
+    def __init__(self, entries: Entries, shape: tuple[int, int]) -> None:
+        order = np.argsort(entries[0], kind="stable")
+        self.row, self.column, self.weight = (part[order] for part in entries)
+        self.shape = shape
+        self.counts = np.bincount(self.row, minlength=shape[0])
+        self.is_gather = bool(self.counts.max(initial=0) <= 1)  # no sums at all
+
+    @classmethod
+    def gather(cls, columns: np.ndarray, size: int) -> "Sparse":
+        """Output i is input `columns[i]`, or zero where that is negative."""
+        rows = np.flatnonzero(columns >= 0)
+        return cls((rows, columns[rows], np.ones(len(rows))), (len(columns), size))
+
+    @property
+    def _sparse_cost(self) -> int:
+        return COPY_COST * self.shape[0] + (0 if self.is_gather else 10 * len(self.weight))
+
+    @property
+    def cost(self) -> int:
+        return min(self._sparse_cost, self.shape[0] * self.shape[1])
+
+    @cached_property
+    def _kernel(self) -> Callable[[np.ndarray], np.ndarray]:
+        size = self.shape[0] * self.shape[1]
+        if self.is_gather and len(self.weight):
+            columns = np.zeros(self.shape[0], np.intp)
+            weights = np.zeros(self.shape[0], self.weight.dtype)
+            columns[self.row], weights[self.row] = self.column, self.weight
+            if self.shape[0] == self.shape[1] and (columns == np.arange(len(columns))).all():
+                return lambda x: x * weights
+            return lambda x: take_columns(x, columns) * weights
+        if size <= max(self._sparse_cost, 1 << 16):  # small ones do not earn SciPy's import
+            return Dense(self.rows(np.arange(self.shape[0])))
+        from scipy.sparse import csr_array
+
+        matrix = csr_array((self.weight, (self.row, self.column)), self.shape)
+        return lambda x: (matrix @ x.T).T
+
+    def _apply(self, x: np.ndarray) -> np.ndarray:
+        return self._kernel(x)
+
+    @cached_property
+    def T(self) -> "Sparse":
+        return Sparse((self.column, self.row, self.weight), (self.shape[1], self.shape[0]))
+
+    @cached_property
+    def fan(self) -> int:
+        return int(max(self.counts.max(initial=0), np.bincount(self.column).max(initial=0)))
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Sparse":
+        return Sparse((self.row, self.column, function(self.weight)), self.shape)
+
+    def scaled(self, factor: np.ndarray) -> "Sparse":
+        return self.map(lambda weight: weight * factor[self.row])
+
+    @cached_property
+    def _stops(self) -> np.ndarray:
+        return self.counts.cumsum()
+
+    def entries(self, rows: np.ndarray) -> Entries:
+        counts = self.counts[rows]
+        which = np.arange(counts.sum()) + np.repeat(self._stops[rows] - counts.cumsum(), counts)
+        return np.repeat(np.arange(len(rows)), counts), self.column[which], self.weight[which]
+
+    def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Sparse":
+        positions, old, weights = self.entries(rows)
+        new = renumbering(columns, self.shape[1])[old].astype(np.intp)
+        kept = new < len(columns)
+        return Sparse((positions[kept], new[kept], weights[kept]), (len(rows), len(columns)))

@@ -1,0 +1,88 @@
+"""The ReLU, to which every piecewise-linear function is lowered."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath import rounding
+from polypath.graph.functions import Function, Lines, Path, Relaxation, row_dot
+
+
+@dataclass(frozen=True)
+class Triangle(Relaxation):
+    """Below, any line through the origin with slope from 0 to 1. Above, the chord."""
+
+    slope: np.ndarray
+    offset: np.ndarray
+
+    def knob(self, path: Path) -> np.ndarray:
+        if path == "parallel":
+            return self.slope
+        if path == "area":
+            return (self.slope > 0.5).astype(self.slope.dtype)
+        if path in (0, 1):
+            return self.most if path else self.least
+        return np.clip(float(path), self.least, self.most)
+
+    def lines(self, knob: np.ndarray) -> Lines:
+        return Lines(knob, np.zeros_like(knob), self.slope, self.offset)
+
+    def band(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.slope, np.zeros_like(self.offset), self.offset
+
+    def pull(self, a: np.ndarray, knob: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        negative = np.minimum(a, 0)
+        constant = row_dot(negative, self.offset)
+        coefficients = (a - negative) * knob
+        negative *= self.slope
+        coefficients += negative
+        return coefficients, constant
+
+    def push(self, a: np.ndarray, knob: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        value, above = z * knob, z * self.slope
+        above += self.offset
+        above -= value
+        above *= a < 0
+        value += above
+        return value, np.maximum(a, 0) * z
+
+    def loss(self, a: np.ndarray) -> np.ndarray:
+        return np.abs(a) * self.offset
+
+    def slack(self, magnitude: np.ndarray, nodes: int) -> np.ndarray:
+        dtype = magnitude.dtype
+        products = rounding.gamma(nodes, dtype) * magnitude * self.most.max(0)
+        return products + rounding.gamma(len(magnitude) + nodes, dtype) * self.offset.max(0)
+
+
+class Relu(Function):
+    name = "relu"
+
+    def value(self, z: np.ndarray) -> np.ndarray:
+        return np.maximum(z, 0)
+
+    def gradient(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        return a * (z > 0)
+
+    def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.maximum(lower, 0), np.maximum(upper, 0)
+
+    def relax(self, lower: np.ndarray, upper: np.ndarray) -> Triangle:
+        below, above = np.maximum(-lower, 0), np.maximum(upper, 0)
+        most = (upper > 0).astype(lower.dtype)
+        least = most * (lower >= 0)
+        slope = above / (above + below + (1 - most))  # the last term only keeps 0/0 away
+        # Whatever rounding did to the slope, this line clears both ends of the interval.
+        offset = np.maximum(slope * below, (1 - slope) * above)
+        offset *= 1 + rounding.gamma(0, lower.dtype)
+        offset += (most - least) * rounding.underflow(lower.dtype)
+        return Triangle(least, most, slope, offset)
+
+    def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        return (lower < 0) & (upper > 0)
+
+    def split_point(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        return np.zeros_like(lower)
+
+
+RELU = Relu()

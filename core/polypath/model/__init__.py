@@ -1,0 +1,1 @@
+"""Model files, and their lowering to a graph."""

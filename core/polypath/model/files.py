@@ -1,0 +1,102 @@
+"""A model file, read into memory."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from polypath.model.nnet import read_nnet
+from polypath.model.schema import dtype_of, proto
+from polypath_specs import InputError, read_bytes
+from polypath_specs.files import MAX_BYTES, FilePath
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model. A dimension that the file leaves open is None."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | None, ...] | None
+
+    def __str__(self) -> str:
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+        return f"{self.name} {self.dtype} [{'...' if self.shape is None else sizes}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    source: str
+    proto: "proto.ModelProto"
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        """Old files list their weights as inputs too; those do not count."""
+        weights = {tensor.name for tensor in self.proto.graph.initializer}
+        return [self._port(info) for info in self.proto.graph.input if info.name not in weights]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        return [self._port(info) for info in self.proto.graph.output]
+
+    @cached_property
+    def opset(self) -> int:
+        versions = [o.version for o in self.proto.opset_import if o.domain in ("", "ai.onnx")]
+        return max(versions, default=1)
+
+    def _port(self, info: "proto.ValueInfoProto") -> Port:
+        tensor = info.type.tensor_type
+        try:
+            dtype = dtype_of(tensor.elem_type)
+        except ValueError as error:
+            raise InputError(self.source, f"{info.name}: {error}") from None
+        shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
+        return Port(info.name, dtype, shape if tensor.HasField("shape") else None)
+
+
+def read_model(path: FilePath) -> Model:
+    """Read `.onnx` or `.nnet`, either of them perhaps gzipped."""
+    if os.fspath(path).removesuffix(".gz").lower().endswith(".nnet"):
+        return Model(str(path), read_nnet(path))
+    data = read_bytes(path)
+    try:
+        model = proto.ModelProto.FromString(data)
+    except DecodeError:
+        pointer = data.startswith(b"version https://git-lfs")
+        cause = "a Git LFS pointer; fetch the model" if pointer else "damaged, or not an ONNX model"
+        raise InputError(path, cause) from None
+    if not model.graph.output:
+        raise InputError(path, "not an ONNX model: it has no graph")
+    constants = [a.t for node in model.graph.node for a in node.attribute if a.HasField("t")]
+    budget = MAX_BYTES - len(data)
+    for tensor in (*model.graph.initializer, *constants):
+        if tensor.data_location == proto.TensorProto.EXTERNAL:
+            budget -= _load_external(tensor, Path(path), budget)
+    return Model(str(path), model)
+
+
+def _load_external(tensor: "proto.TensorProto", model: Path, budget: int) -> int:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    try:
+        folder = model.parent.resolve()
+        file = (folder / location).resolve()
+        if not file.is_relative_to(folder):
+            raise ValueError("it lies outside the model's folder")
+        offset = int(entries.get("offset", 0))
+        available = file.stat().st_size - offset
+        length = int(entries.get("length", available))
+        if not file.is_file() or offset < 0 or not 0 <= length <= available:
+            raise ValueError("the file is cut short")
+        if length > budget:
+            raise ValueError("the model is larger than the limit of 2 GiB")
+        tensor.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(model, f"external data {location!r} of {tensor.name}: {cause}") from None
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+    return length

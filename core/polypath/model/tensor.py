@@ -1,0 +1,445 @@
+"""Tensors that build a graph as one computes with them. Lowering rules are written in these.
+
+A tensor is an array of indices into an affine expression that is not yet a node. Shape operators
+only move the indices, and constants fold into the expression, so neither adds work to a proof.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from polypath import rounding
+from polypath.graph import (
+    RELU,
+    Activation,
+    Convolution,
+    Dense,
+    Function,
+    Graph,
+    Input,
+    Linear,
+    Node,
+    Operator,
+    Sparse,
+)
+from polypath.graph.product import PRODUCT
+
+MAX_ELEMENTS = 2**26  # of any one tensor
+
+
+def check_size(shape: Sequence[int]) -> None:
+    if math.prod(map(int, shape)) > MAX_ELEMENTS:
+        sizes = list(map(int, shape))
+        raise ValueError(
+            f"a tensor of shape {sizes} exceeds the limit of {MAX_ELEMENTS:,} elements"
+        )
+
+
+def _exactly(terms: Sequence[tuple[int, Operator]], size: int, **fields: Any) -> Linear:
+    return Linear(tuple(terms), np.zeros(size), np.zeros(size), **fields)
+
+
+class Builder:
+    """The nodes made so far."""
+
+    def __init__(self, inputs: int) -> None:
+        self.nodes: list[Node] = [Input(inputs)]
+        self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def node(self, expression: Linear) -> int:
+        """The node that holds this expression's value."""
+        if expression not in self._numbers:
+            self._numbers[expression] = self.add(expression)
+        return self._numbers[expression]
+
+    def is_node(self, expression: Linear) -> bool:
+        return expression in self._numbers
+
+    def places(self, number: int) -> np.ndarray | None:
+        node = self.nodes[number]
+        if isinstance(node, Activation):
+            places = self.places(node.source)
+            return None if places is None else places[: node.size]
+        return node.places if isinstance(node, Linear) else None
+
+    def gather(self, number: int, columns: np.ndarray) -> Linear:
+        """An expression for these neurons of a node, with zero where a column is negative."""
+        places = self.places(number)
+        terms = [(number, Sparse.gather(columns, self.nodes[number].size))]
+        return _exactly(terms, len(columns), places=None if places is None else places[columns])
+
+    def tensor(self, number: int) -> "Tensor":
+        index = np.arange(self.nodes[number].size)
+        expression = self.gather(number, index)
+        self._numbers[expression] = number
+        return Tensor(self, expression, index)
+
+    def constant(self, value: Any) -> "Tensor":
+        if isinstance(value, Tensor):
+            return value
+        bias = np.asarray(value, float)
+        expression = Linear((), bias.ravel(), np.zeros(bias.size))
+        return Tensor(self, expression, np.arange(bias.size).reshape(bias.shape))
+
+    def graph(self, output: "Tensor") -> Graph:
+        """The nodes that `output` depends on, renumbered."""
+        last = output.flat()
+        if self.is_node(last):
+            number = self.node(last)
+            last = node if isinstance(node := self.nodes[number], Linear) else last
+        nodes, needed = [*self.nodes, last], {0, len(self.nodes)}
+        for number in range(len(self.nodes), 0, -1):
+            if number in needed:
+                needed.update(nodes[number].sources)
+        new = {old: position for position, old in enumerate(sorted(needed))}
+        kept = []
+        for node in map(nodes.__getitem__, new):
+            if isinstance(node, Linear):
+                node = replace(node, terms=tuple((new[s], operator) for s, operator in node.terms))
+            elif isinstance(node, Activation):
+                node = replace(node, source=new[node.source])
+            kept.append(node)
+        return Graph(kept)
+
+
+class Tensor:
+    """A value that depends on the input. Arithmetic broadcasts, and mixes with NumPy arrays."""
+
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+
+    def __init__(self, builder: Builder, expression: Linear, index: np.ndarray) -> None:
+        check_size(np.shape(index))
+        self.builder, self.expression, self.index = builder, expression, np.asarray(index)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.index.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.index.ndim
+
+    @property
+    def size(self) -> int:
+        return self.index.size
+
+    def rearrange(self, function: Callable[[np.ndarray], np.ndarray]) -> "Tensor":
+        """Apply any NumPy function that only moves, drops or repeats elements."""
+        return Tensor(self.builder, self.expression, function(self.index))
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        return self.rearrange(lambda index: index[key])
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return self.rearrange(lambda index: index.reshape(*shape))
+
+    def _with(self, expression: Linear) -> "Tensor":
+        return Tensor(self.builder, expression, np.arange(self.size).reshape(self.shape))
+
+    def flat(self) -> Linear:
+        """An expression for exactly these elements, in row-major order."""
+        columns = self.index.ravel()
+        if len(columns) == self.expression.size and (columns == np.arange(len(columns))).all():
+            return self.expression
+        if self._is_light():
+            return _rows(self.expression, columns)
+        return self.builder.gather(self.builder.node(self.expression), columns)
+
+    def _is_light(self) -> bool:
+        """Whether the expression is as cheap to repeat as to look up."""
+        return self.expression.is_gather and not self.builder.is_node(self.expression)
+
+    def _open(self) -> Linear:
+        """Like `flat`, but to be built upon: what is already a node is not computed again."""
+        expression = self.flat()
+        if self.builder.is_node(expression):
+            return self.builder.gather(self.builder.node(expression), np.arange(self.size))
+        return expression
+
+    def node(self) -> int:
+        """The node that holds exactly these elements."""
+        return self.builder.node(self.flat())
+
+    def stored(self) -> tuple["Tensor", np.ndarray]:
+        """A flat tensor that costs no copy, and the distinct places of these elements in it."""
+        whole = np.arange(self.expression.size)
+        if self._is_light() or np.bincount(self.index.ravel()).max(initial=0) > 1:
+            return self.reshape(-1), np.arange(self.size).reshape(self.shape)
+        return Tensor(self.builder, self.expression, whole), self.index
+
+    def argument_of(self, function: Function) -> "Tensor | None":
+        """The tensor that this is `function` of, if it is."""
+        if self.builder.is_node(self.expression):
+            node = self.builder.nodes[self.builder.node(self.expression)]
+            if isinstance(node, Activation) and node.function is function:
+                return self.builder.tensor(node.source)[self.index]
+        return None
+
+    def __add__(self, other: Any) -> "Tensor":
+        a, b = broadcast(self, self.builder.constant(other))
+        x, y = a._open(), b._open()
+        bias, error = rounding.sum_with_error(x.bias, y.bias)
+        places = y.places if x.places is None else x.places
+        error = _inflate(x.error + y.error + error)
+        return a._with(
+            Linear(
+                _merge(x.terms + y.terms, not x.drift + y.drift),
+                bias,
+                error,
+                max(x.drift, y.drift),
+                places,
+            )
+        )
+
+    __radd__ = __add__
+
+    def __neg__(self) -> "Tensor":
+        return self.scale(-1.0)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self + -self.builder.constant(other)
+
+    def __rsub__(self, other: Any) -> "Tensor":
+        return -self + other
+
+    def __mul__(self, other: Any) -> "Tensor":
+        if not isinstance(other, Tensor):
+            return self.scale(other)
+        a, b = broadcast(self, other)
+        operands = concatenate([a.reshape(-1), b.reshape(-1)], 0)
+        number = self.builder.add(Activation(self.builder.add(operands._open()), PRODUCT, a.size))
+        return self.builder.tensor(number).reshape(a.shape)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "Tensor":
+        divisor = np.asarray(divisor, float)
+        if not divisor.all():
+            raise ValueError("division by zero")
+        return self.scale(1 / divisor, roundings=0 if _is_power_of_two(divisor) else 1)
+
+    def scale(self, factor: Any, roundings: int = 0) -> "Tensor":
+        """Multiply by a constant, which is itself the result of so many rounded operations."""
+        if isinstance(factor, Fraction):
+            factor, roundings = float(factor), roundings + (float(factor) != factor)
+        shape = np.broadcast_shapes(self.shape, np.shape(factor))
+        tensor = self.rearrange(lambda index: np.broadcast_to(index, shape))
+        factor = np.broadcast_to(np.asarray(factor, float), shape).ravel()
+        if not roundings and (factor == 1).all():
+            return tensor
+        x = tensor._open()
+        terms = [(s, scaled) for s, operator in x.terms if (scaled := operator.scaled(factor))]
+        if len(terms) < len(x.terms) or not _is_moderate(factor, *(op for _, op in x.terms)):
+            x = self.builder.gather(self.builder.node(x), np.arange(x.size))
+            terms = [(s, operator.scaled(factor)) for s, operator in x.terms]  # type: ignore[misc]
+        exact = not roundings and (np.abs(factor) == 1).all()
+        drift = 0.0 if exact else rounding.gamma(roundings)
+        bias = x.bias * factor
+        error = _inflate(x.error * np.abs(factor)) + drift * np.abs(bias)
+        if not exact:
+            error += rounding.underflow() * ((x.bias != 0) | (x.error != 0))
+        return tensor._with(Linear(tuple(terms), bias, error, x.drift + drift, x.places))
+
+    def apply(self, function: Function) -> "Tensor":
+        """An elementwise function of one operand."""
+        used, index = np.unique(self.index, return_inverse=True)
+        expression = Tensor(self.builder, self.expression, used).flat()
+        source = self.builder.node(expression)
+        if not isinstance(self.builder.nodes[source], Linear):
+            source = self.builder.add(expression)
+        result = self.builder.tensor(self.builder.add(Activation(source, function, len(used))))
+        return result[index.reshape(self.shape)]
+
+    def transform(self, operator: Operator, places: np.ndarray | None = None) -> "Tensor":
+        """Apply an operator to the flattened tensor. The result is flat."""
+        size = operator.shape[0]
+        expression = _exactly([(self.node(), operator)], size, places=places)
+        return Tensor(self.builder, expression, np.arange(size))
+
+    def mix(self, matrix: Sparse) -> "Tensor":
+        """`transform` by a sparse matrix, which reads straight from where the elements are."""
+        if self._is_light():
+            return self.transform(matrix)
+        source = self.builder.node(self.expression)
+        width = self.expression.size
+        entries = (matrix.row, self.index.ravel()[matrix.column], matrix.weight)
+        if not np.diff(np.sort(entries[0] * width + entries[1])).all():  # twice in one row
+            return self.transform(matrix)
+        size, places = matrix.shape[0], self.builder.places(source)
+        if places is not None:
+            places, inherited = np.zeros(size, int), places
+            places[matrix.row] = inherited[entries[1]]
+        expression = _exactly([(source, Sparse(entries, (size, width)))], size, places=places)
+        return Tensor(self.builder, expression, np.arange(size))
+
+    def dot(self, matrix: np.ndarray) -> "Tensor":
+        """(..., n) times a constant (n, m)."""
+        if self.shape[-1:] != matrix.shape[:1]:
+            raise ValueError(f"cannot multiply shapes {list(self.shape)} and {list(matrix.shape)}")
+        (inner, outer), count = matrix.shape, math.prod(self.shape[:-1])
+        shape = (*self.shape[:-1], outer)
+        check_size(shape)
+        if count > 1:
+            inputs, outputs = (np.arange(count * n).reshape(count, n) for n in (inner, outer))
+            kernel, sizes = matrix.astype(float)[None], (outputs.size, inputs.size)
+            operator = Convolution.over(kernel, [1], inputs, outputs, sizes)
+            return self.transform(operator, outputs.ravel() // outer).reshape(shape)
+        if matrix.size > 1 << 16 and np.count_nonzero(nonzero := matrix != 0) < matrix.size / 25:
+            columns, rows = np.divmod(np.flatnonzero(nonzero), outer)
+            entries = (rows, columns, matrix[columns, rows].astype(float))
+            return self.transform(Sparse(entries, (outer, inner)), np.arange(outer)).reshape(shape)
+        operator = Dense(np.ascontiguousarray(matrix.T, float))
+        expression = _absorb(operator, self._open())
+        if expression is None:
+            return self.transform(operator).reshape(shape)
+        return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
+
+    def sum(self, axis: int) -> "Tensor":
+        moved = self.rearrange(lambda index: np.moveaxis(index, axis, -1))
+        count, columns = math.prod(moved.shape[:-1]), np.arange(self.size)
+        entries = (columns // max(1, moved.shape[-1]), columns, np.ones(self.size))
+        return moved.mix(Sparse(entries, (count, self.size))).reshape(moved.shape[:-1])
+
+    def max(self, axis: int) -> "Tensor":
+        """A balanced tree of max(a, b) = b + relu(a - b). Dominated inputs give stable ReLUs."""
+        level = self.rearrange(lambda index: np.moveaxis(index, axis, -1))
+        while (count := level.shape[-1]) > 1:
+            a, b = level[..., 0 : count - 1 : 2], level[..., 1::2]
+            pairs = b + (a - b).apply(RELU)
+            level = concatenate([pairs, level[..., -1:]], -1) if count % 2 else pairs
+        return level[..., 0]
+
+
+Value = Tensor | np.ndarray
+
+
+def rearrange(value: Value, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+    return value.rearrange(function) if isinstance(value, Tensor) else function(value)
+
+
+def broadcast(*tensors: Tensor) -> list[Tensor]:
+    shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return [tensor.rearrange(lambda index: np.broadcast_to(index, shape)) for tensor in tensors]
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Tensor:
+    """Join values, of which at least one is a tensor."""
+    builder = next(value.builder for value in values if isinstance(value, Tensor))
+    tensors = [builder.constant(value) for value in values]
+    if all(tensor.expression is tensors[0].expression for tensor in tensors):
+        index = np.concatenate([tensor.index for tensor in tensors], axis)
+        return Tensor(builder, tensors[0].expression, index)
+    starts = np.cumsum([0] + [tensor.size for tensor in tensors])
+    check_size(starts[-1:])
+    parts, indices, entries = [], [], {}  # type: ignore[var-annotated]
+    for tensor, start in zip(tensors, starts, strict=False):
+        part = tensor._open()
+        if not part.is_gather:
+            part = builder.gather(builder.node(part), np.arange(part.size))
+        for source, operator in part.terms:
+            rows, columns, weights = operator.entries(np.arange(part.size))
+            entries.setdefault(source, []).append((rows + start, columns, weights))
+        parts.append(part)
+        indices.append(start + np.arange(tensor.size).reshape(tensor.shape))
+    terms = []
+    for source, pieces in entries.items():
+        rows, columns, weights = map(np.concatenate, zip(*pieces, strict=True))
+        shape = (int(starts[-1]), builder.nodes[source].size)
+        terms.append((source, Sparse((rows, columns, weights), shape)))
+    places = [np.zeros(part.size, int) if part.places is None else part.places for part in parts]
+    expression = Linear(
+        tuple(terms),
+        np.concatenate([part.bias for part in parts]),
+        np.concatenate([part.error for part in parts]),
+        max(part.drift for part in parts),
+        np.concatenate(places) if any(part.places is not None for part in parts) else None,
+    )
+    return Tensor(builder, expression, np.concatenate(indices, axis))
+
+
+def _merge(terms: Sequence[tuple[int, Operator]], exact: bool) -> tuple[tuple[int, Operator], ...]:
+    """Join sparse terms on the same node. Weights are added only if they and their sum are exact."""
+    merged: list[tuple[int, Operator]] = []
+    for source, new in terms:
+        for position, (earlier, old) in enumerate(merged):
+            if earlier == source and isinstance(old, Sparse) and isinstance(new, Sparse):
+                parts = ((old.row, new.row), (old.column, new.column), (old.weight, new.weight))
+                rows, columns, weights = map(np.concatenate, parts)
+                order = np.argsort(cells := rows * new.shape[1] + columns, kind="stable")
+                twin = np.flatnonzero(np.diff(cells[order]) == 0)
+                first, second = order[twin], order[twin + 1]
+                weights[first], error = rounding.sum_with_error(weights[first], weights[second])
+                weights[second] = 0
+                if not error.any() and (exact or not len(twin)):
+                    kept = weights != 0
+                    entries = (rows[kept], columns[kept], weights[kept])
+                    merged[position] = (source, Sparse(entries, new.shape))
+                    break
+        else:
+            merged.append((source, new))
+    return tuple(merged)
+
+
+def _inflate(error: np.ndarray) -> np.ndarray:
+    return error * (1 + rounding.gamma(0))
+
+
+def _is_power_of_two(numbers: np.ndarray) -> bool:
+    return bool((np.abs(np.frexp(numbers)[0]) == 0.5).all())
+
+
+def _is_moderate(*factors: np.ndarray | Operator) -> bool:
+    """Whether products of these weights are safe from underflow, so that errors are relative."""
+    smallest = []
+
+    def note(weights: np.ndarray) -> np.ndarray:
+        smallest.append(np.abs(weights).min(initial=1, where=weights != 0))
+        return weights
+
+    for factor in factors:
+        factor.map(note) if isinstance(factor, Operator) else note(factor)
+    return min(smallest) > 1e-150
+
+
+def _rows(expression: Linear, rows: np.ndarray) -> Linear:
+    """Some neurons of an expression that only gathers."""
+    terms = [(s, Sparse(op.entries(rows), (len(rows), op.shape[1]))) for s, op in expression.terms]
+    places = None if expression.places is None else expression.places[rows]
+    return Linear(
+        tuple(terms), expression.bias[rows], expression.error[rows], expression.drift, places
+    )
+
+
+def _absorb(dense: Dense, inner: Linear) -> Linear | None:
+    """`dense` after `inner` as one expression, if `inner` only moves and scales distinct neurons."""
+    if not inner.is_gather or any(operator.fan > 1 for _, operator in inner.terms):
+        return None
+    terms, drift = [], inner.drift
+    for source, operator in inner.terms:
+        rows, columns, weights = operator.entries(np.arange(inner.size))
+        if operator.shape[1] > 4 * inner.size:
+            return None
+        block = dense.matrix
+        if (weights != 1).any():
+            if not _is_moderate(weights, dense):
+                return None
+            block, drift = block[:, rows] * weights, inner.drift + rounding.gamma(0)
+        elif len(rows) < inner.size:
+            block = block[:, rows]
+        if len(columns) != operator.shape[1] or (columns != np.arange(len(columns))).any():
+            block, compact = np.zeros((len(block), operator.shape[1])), block
+            block[:, columns] = compact
+        terms.append((source, Dense(block)))
+    if not (inner.bias.any() or inner.error.any()):
+        return _exactly(terms, dense.shape[0], drift=drift)
+    factor = rounding.gamma(inner.size)
+    error = dense.absolute(inner.error * (1 + factor) + factor * np.abs(inner.bias))
+    return Linear(tuple(terms), dense(inner.bias), error + inner.size * rounding.underflow(), drift)

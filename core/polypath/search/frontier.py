@@ -1,0 +1,129 @@
+"""The open sub-problems, and one step of a depth-first search over batches of them."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from polypath.resources import Budget
+
+# Arrays with one row for each sub-problem. "disjunct" says which disjunct it belongs to. An array
+# may be shorter in its second axis than it is in another frontier; zeros make up the difference.
+Frontier = dict[str, np.ndarray]
+
+_STEP_SECONDS = 0.04
+_NONE = np.zeros(0, int)
+
+
+def count(frontier: Frontier) -> int:
+    return len(frontier["disjunct"])
+
+
+def pick(frontier: Frontier, which: np.ndarray | slice) -> Frontier:
+    return {key: array[which] for key, array in frontier.items()}
+
+
+def _join(frontiers: list[Frontier]) -> Frontier:
+    if len(frontiers) == 1:
+        return frontiers[0]
+    joined = {}
+    for key in frontiers[0]:
+        arrays = [frontier[key] for frontier in frontiers]
+        if len({array.shape[1:] for array in arrays}) > 1:
+            width = max(array.shape[1] for array in arrays)
+            arrays = [np.pad(array, ((0, 0), (0, width - array.shape[1]))) for array in arrays]
+        joined[key] = np.concatenate(arrays)
+    return joined
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each sub-problem of a batch is refuted, is covered by the children, or is stuck."""
+
+    children: Frontier  # the last are explored first
+    stuck: np.ndarray = field(default_factory=lambda: _NONE)  # disjuncts that cannot be closed
+    proposals: tuple[np.ndarray, np.ndarray] = (_NONE, _NONE)  # disjuncts, and points to replay
+
+
+class Splitter(Protocol):
+    def roots(self, disjuncts: np.ndarray) -> Frontier: ...
+
+    def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
+        """Bound a batch and split what is left. `room` children would fill the next batch."""
+
+
+@dataclass
+class Search:
+    splitter: Splitter
+    waiting: np.ndarray  # disjuncts that have no sub-problem yet
+    stack: list[Frontier] = field(default_factory=list)
+    stuck: set[int] = field(default_factory=set)
+    visited: int = 0
+    batch_size: int = 16
+
+    def __len__(self) -> int:
+        return len(self.waiting) + sum(map(count, self.stack))
+
+    def unfinished(self) -> np.ndarray:
+        parts = [self.waiting, *(frontier["disjunct"] for frontier in self.stack)]
+        return np.unique(np.concatenate([*parts, np.array(list(self.stuck), int)]))
+
+    def keep(self, disjuncts: np.ndarray) -> None:
+        """Forget the others, which another stage has closed."""
+        self.waiting = self.waiting[np.isin(self.waiting, disjuncts)]
+        kept = (pick(part, np.isin(part["disjunct"], disjuncts)) for part in self.stack)
+        self.stack = [part for part in kept if count(part)]
+
+    def _pop(self) -> Frontier:
+        parts, missing = [], self.batch_size
+        while self.stack and missing:
+            top = self.stack.pop()
+            if count(top) > missing:
+                self.stack.append(pick(top, slice(-missing)))
+                top = pick(top, slice(-missing, None))
+            parts.append(top)
+            missing -= count(top)
+        if missing and len(self.waiting):
+            parts.append(self.splitter.roots(self.waiting[:missing]))
+            self.waiting = self.waiting[missing:]
+        return _join(parts)
+
+    def step(self, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+        """Expand one batch, and return its proposals."""
+        start, batch = time.monotonic(), self._pop()
+        try:
+            outcome = self.splitter.expand(batch, self.batch_size - len(self), budget)
+        except BaseException:
+            self.stack.append(batch)
+            raise
+        if count(outcome.children):
+            self.stack.append(outcome.children)
+        self.stuck.update(outcome.stuck.tolist())
+        self.visited += count(batch)
+        self._adapt(batch, time.monotonic() - start, budget)
+        return outcome.proposals
+
+    def _adapt(self, batch: Frontier, seconds: float, budget: Budget) -> None:
+        """Aim at steps of a fixed length, with a stack that stays within the memory."""
+        if count(batch) == self.batch_size and seconds < _STEP_SECONDS / 1.5:
+            self.batch_size *= 2
+        elif seconds > 2 * _STEP_SECONDS:
+            self.batch_size = max(self.batch_size // 2, 32 if seconds < 0.4 else 2)
+        each = sum(array[:1].nbytes for array in batch.values())
+        free = budget.memory // (4 * budget.cores) // each - len(self) + len(self.waiting)
+        self.batch_size = max(1, min(self.batch_size, 4096, free // 16))
+
+    def give_half(self) -> tuple[np.ndarray, list[Frontier]]:
+        """Every other sub-problem, so that both halves are about as hard."""
+        waiting, self.waiting = self.waiting[1::2], self.waiting[::2]
+        if not self.stack:
+            return waiting, []
+        everything = _join(self.stack)
+        self.stack = [pick(everything, slice(0, None, 2))]
+        given = pick(everything, slice(1, None, 2))
+        return waiting, [given] * bool(count(given))
+
+    def receive(self, waiting: np.ndarray, stack: list[Frontier]) -> None:
+        self.waiting = np.concatenate([self.waiting, waiting])
+        self.stack += stack

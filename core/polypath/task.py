@@ -1,0 +1,150 @@
+"""The open part of a problem, as the stages of a chain hand it on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from polypath.bounds import Batch, Bounds, Domain, Estimate, Interval, Relaxed, propagate
+from polypath.graph import Graph
+from polypath.problem import Problem
+from polypath.resources import Budget
+from polypath.result import Variable
+
+
+class Declined(Exception):
+    """Raised by a stage that does not suit the problem. Its text says why."""
+
+
+class Stage(Protocol):
+    def run(self, task: "Task") -> None:
+        """Close disjuncts, tighten bounds or propose points, until `task.budget` runs out."""
+
+
+@dataclass
+class Task:
+    problem: Problem
+    budget: Budget
+    report: Callable[[str], None] = lambda note: None  # shows a stage's progress
+    open: np.ndarray = field(init=False)  # the disjuncts that may still hold
+    witness: tuple[Variable, ...] = ()
+    rests_on: set[str] = field(default_factory=set)
+    stuck: bool = False  # a search met a point that it could neither refute nor confirm
+    memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
+    _known: dict[int, Bounds] = field(default_factory=dict)  # by box
+
+    def __post_init__(self) -> None:
+        self.open = np.arange(len(self.problem.disjuncts))
+
+    @property
+    def graph(self) -> Graph:
+        return self.problem.graph
+
+    @property
+    def decided(self) -> bool:
+        return bool(self.witness) or not len(self.open)
+
+    def snapshot(self) -> tuple[Any, ...]:
+        return self.open, dict(self._known)
+
+    def restore(self, snapshot: tuple[Any, ...]) -> None:
+        self.open, self._known = snapshot
+        self.memory.clear()
+
+    def close(self, which: np.ndarray, trusting: str | None = None) -> None:
+        """Record that these disjuncts cannot hold, and anything unchecked that the proof trusts."""
+        self.open = self.open[~np.isin(self.open, which)]
+        if trusting and len(which):
+            self.rests_on.add(trusting)
+
+    def propose(self, which: np.ndarray, points: np.ndarray) -> bool:
+        """Offer a point (count, inputs) for each of these disjuncts. True once one is confirmed."""
+        outputs = self.graph.evaluate(points.astype(float))[-1]
+        for disjunct, point in zip(*self.problem.promising(which, points, outputs), strict=True):
+            self.witness = self.witness or self.problem.replay(disjunct, point) or ()
+        return bool(self.witness)
+
+    def by_box(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each box that has open disjuncts, with those disjuncts."""
+        boxes = self.problem.disjuncts.box[self.open]
+        order = np.argsort(boxes, kind="stable")
+        used, starts = np.unique(boxes[order], return_index=True)
+        return zip(used.tolist(), np.split(self.open[order], starts[1:]), strict=False)
+
+    def known(self, boxes: np.ndarray) -> Bounds:
+        """What earlier stages proved about the neurons over these boxes."""
+        stored = [self._known.get(box, {}) for box in boxes.tolist()]
+        return {
+            node: Interval(*(np.vstack([own[node][side] for own in stored]) for side in (0, 1)))
+            for node in stored[0]
+            if all(node in own for own in stored)
+        }
+
+    def learn(self, boxes: np.ndarray, bounds: Bounds) -> None:
+        """Keep bounds (boxes, neurons) for later stages. They must hold on the whole of each box."""
+        size = 16 * sum(self.graph.nodes[node].size for node in bounds) + 500 * len(bounds)
+        if (
+            len(self.problem.disjuncts.lower) > 1
+            and size * len(self.problem.disjuncts.lower) > 1 << 26
+        ):
+            return  # many boxes are small ones, which are cheaper to bound again than to store
+        for row, box in enumerate(boxes.tolist()):
+            own = self._known[box] = dict(self._known.get(box, {}))
+            for node, (lower, upper) in bounds.items():
+                own[node] = Interval(lower[row : row + 1], upper[row : row + 1]).meet(own.get(node))
+
+    def relaxed(self, box: int) -> Relaxed:
+        """The graph relaxed on one box, with the best bounds so far."""
+        boxes = np.array([box])
+        region, known = self.problem.region(boxes), self.known(boxes)
+        if known.keys() >= set(self.graph.bounded):
+            return Relaxed.of(self.graph, region, known)
+        return propagate(self.graph, region, known)
+
+    def refute(self, which: np.ndarray, lower: np.ndarray) -> None:
+        """Close those disjuncts that lower bounds (count or 1, outputs) on the outputs rule out."""
+        rows = np.take_along_axis(lower, self.problem.disjuncts.form[which], 1)
+        self.close(which[self.problem.refutes(which, rows)])
+
+
+def checked_bound(domain: Domain, graph: Graph, batch: Batch) -> Estimate:
+    """A domain's estimate, met with what was known, after making sure that it is well formed."""
+    estimate = domain.bound(graph, batch)
+    if graph.output not in estimate.bounds:
+        raise ValueError("the domain gave no bounds for the output")
+    bounds = dict(batch.known)
+    for node in estimate.bounds.keys() & graph.columns.keys():
+        lower, upper = estimate.bounds[node]
+        if not lower.shape == upper.shape == (len(batch.region), graph.nodes[node].size):
+            raise ValueError(f"the domain gave bounds of shape {lower.shape} for node {node}")
+        bounds[node] = Interval(lower, upper).meet(batch.known.get(node))
+        if not (np.all(lower <= upper) and np.all(bounds[node].lower <= bounds[node].upper)):
+            raise ValueError(f"the domain gave NaN or crossed bounds for node {node}")
+        if np.isposinf(lower).any() or np.isneginf(upper).any():
+            raise ValueError(f"the domain gave an empty range for node {node}")
+    return Estimate(bounds, estimate.forms, estimate.relaxed)
+
+
+@dataclass(frozen=True)
+class DomainStage:
+    """Any domain as a stage: bound each box once."""
+
+    domain: Domain
+
+    def run(self, task: Task) -> None:
+        disjuncts, groups = task.problem.disjuncts, list(task.by_box())
+        step = max(1, min(1024, (1 << 19) // sum(node.size for node in task.graph.nodes)))
+        for start in range(0, len(groups), step):
+            task.budget.check()
+            boxes, members = zip(*groups[start : start + step], strict=True)
+            numbers, which = np.array(boxes), np.concatenate(members)
+            owners = np.repeat(np.arange(len(boxes)), [len(own) for own in members])
+            needed = np.zeros((len(boxes), task.graph.outputs), bool)
+            needed[owners[:, None], disjuncts.form[which]] = True
+            wanted = np.argsort(~needed, 1, kind="stable")[:, : needed.sum(1).max()]
+            batch = Batch(task.problem.region(numbers), wanted, task.known(numbers), task.budget)
+            bounds = checked_bound(self.domain, task.graph, batch).bounds
+            task.learn(numbers, bounds)
+            lower = bounds[task.graph.output].lower
+            task.refute(which, lower[owners] if len(boxes) > 1 else lower)

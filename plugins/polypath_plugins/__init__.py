@@ -1,0 +1,65 @@
+"""The built-in methods. They are registered like any other plugin, and use only what one may."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from polypath import hookimpl
+
+POLYPATH_API = 1
+
+
+def _lazily(names: dict[str, str]) -> dict[str, str]:
+    return {name: f"{__name__}.{target}" for name, target in names.items()}
+
+
+@hookimpl
+def polypath_domains() -> dict[str, str]:
+    return _lazily(
+        {
+            "interval": "domains:IntervalDomain",
+            "symbolic": "domains:Symbolic",
+            "fastlin": "domains:FastLin",
+            "deeppoly": "domains:DeepPoly",
+            "crown": "domains:DeepPoly",
+            "multipath": "domains:MultiPath",
+            "slopes": "slopes:Slopes",
+        }
+    )
+
+
+@hookimpl
+def polypath_stages() -> dict[str, str]:
+    return _lazily(
+        {
+            "attack": "attack:Attack",
+            "lp": "lp:Lp",
+            "milp": "milp:Milp",
+            "input-split": "input_split:InputSplit",
+            "neuron-split": "neuron_split:NeuronSplit",
+        }
+    )
+
+
+@hookimpl
+def polypath_branching_rules() -> dict[str, str]:
+    return _lazily(
+        {
+            "widest": "branching:Widest",
+            "influence": "branching:Influence",
+            "relaxation-loss": "branching:RelaxationLoss",
+        }
+    )
+
+
+@hookimpl
+def polypath_lowerings() -> dict[str, Callable[..., Any]]:
+    from polypath_plugins.lowerings import RULES
+
+    return RULES
+
+
+@hookimpl
+def polypath_presets() -> dict[str, str]:
+    files = sorted(Path(__file__).with_name("presets").glob("*.toml"))
+    return {file.stem: file.read_text("utf-8") for file in files}

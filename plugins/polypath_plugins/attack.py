@@ -1,0 +1,92 @@
+"""Projected gradient descent on many starting points at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath.options import require
+from polypath.task import Task
+
+_STEP_WORK = 1 << 27  # multiply-adds in one pass over a batch
+_REACH = 100.0  # how far an unbounded input is followed
+
+
+@dataclass(frozen=True)
+class Attack:
+    """Look for a counterexample by projected gradient descent with restarts."""
+
+    restarts: int = 256
+    steps: int = 40
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(min(self.restarts, self.steps) >= 1, "restarts and steps must be 1 or more")
+        require(self.seed >= 0, "seed may not be negative")
+
+    def run(self, task: Task) -> None:
+        # Each later attack in a chain goes on with new starting points.
+        random = task.memory.setdefault(f"attack {self.seed}", np.random.default_rng(self.seed))
+        batch = int(np.clip(_STEP_WORK // sum(task.graph.costs), 12, 512))
+        closest = task.memory.setdefault("closest", np.full(len(task.problem.disjuncts), -np.inf))
+        done = 0
+        while done < self.restarts and not task.witness:
+            task.budget.check()
+            count = min(batch * task.budget.cores if done else batch, self.restarts - done)
+            which = self._choose(task.open, closest, count, random)
+            parts = np.array_split(which, -(-count // batch))
+            jobs = list(zip(parts, random.spawn(len(parts)), strict=True))
+            results = task.budget.map(lambda job: self._descend(task, *job), jobs)
+            points, violation = (np.concatenate(arrays) for arrays in zip(*results, strict=True))
+            closest[which[np.isneginf(closest[which])]] = np.inf
+            np.fmin.at(closest, which, violation)
+            best = np.argsort(violation)[:8]
+            done += count
+            task.report(f"{done:,} restarts")
+            task.propose(which[best], points[best])
+
+    @staticmethod
+    def _choose(
+        disjuncts: np.ndarray, closest: np.ndarray, count: int, random: np.random.Generator
+    ) -> np.ndarray:
+        """Untried disjuncts first, then mostly those that came closest."""
+        untried = random.permutation(disjuncts[np.isneginf(closest[disjuncts])])
+        if len(untried):
+            return np.resize(untried, count)
+        weights = 1 / np.arange(1, len(disjuncts) + 1) ** 1.5
+        return random.choice(
+            disjuncts[np.argsort(closest[disjuncts])], count, p=weights / weights.sum()
+        )
+
+    def _descend(
+        self, task: Task, which: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best point of each run, and its violation."""
+        problem, graph = task.problem, task.graph.single
+        region = problem.region(problem.disjuncts.box[which])
+        lower = np.where(np.isinf(region.lower), np.minimum(region.upper, 0) - _REACH, region.lower)
+        upper = np.where(np.isinf(region.upper), np.maximum(lower, 0) + _REACH, region.upper)
+        origin, width = lower.astype(np.float32), (upper - lower).astype(np.float32)
+        # Positions run from 0 to 1 across the box. Some starts hug the centre, others the faces.
+        spread = np.float32([0.1, 1, 1, 3])[np.arange(len(which)) % 4, None]
+        position = np.clip(0.5 + spread * (random.random(width.shape, np.float32) - 0.5), 0, 1)
+        best, least = position.copy(), np.full(len(which), np.inf)
+        rates = np.geomspace(0.3, 0.3 / max(3, self.steps), self.steps, dtype=np.float32)
+        cells = (np.arange(len(which))[:, None], problem.disjuncts.form[which])
+        momentum, successes = np.zeros_like(position), 0
+        for rate in (*rates, 0):
+            values = graph.evaluate(origin + position * width)
+            rows = problem.violation(which, values[-1])
+            violation = rows.max(1)
+            better = violation < least
+            best[better], least[better] = position[better], violation[better]
+            successes += bool(least.min() <= 0)  # a few more steps give the witness some margin
+            if not rate or successes > 2 or task.budget.expired():
+                break
+            weights = np.zeros_like(values[-1])
+            np.add.at(weights, cells, rows >= np.minimum(violation, violation / 2)[:, None])
+            gradient = graph.gradient(values, weights) * width
+            momentum *= 0.5
+            momentum += gradient / (np.abs(gradient).mean(1, keepdims=True) + 1e-30)
+            position -= rate * np.sign(momentum)
+            np.clip(position, 0, 1, out=position)
+        return np.where(best == 1, upper, lower + best * (upper - lower)), least

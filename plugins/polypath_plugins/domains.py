@@ -1,0 +1,127 @@
+"""Interval arithmetic, and back-substitution along one path or several."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from polypath.bounds import (
+    Batch,
+    Estimate,
+    Interval,
+    Relaxed,
+    linear_bounds,
+    propagate,
+    tighten_paths,
+)
+from polypath.graph import Graph
+from polypath.graph.functions import Path
+from polypath.options import require
+
+MAX_SYMBOLS = 32  # beyond so many free inputs, following them forward costs more than it saves
+
+
+@dataclass(frozen=True)
+class IntervalDomain:
+    """Interval arithmetic: the fastest and the loosest."""
+
+    def bound(self, graph: Graph, batch: Batch) -> Estimate:
+        relaxed = propagate(graph, batch.region, batch.known)
+        return Estimate(relaxed.bounds, relaxed=relaxed)
+
+
+def count_symbols(batch: Batch) -> int:
+    centre, radius = batch.region.ball
+    free = int((radius > 1e-7 * np.abs(centre)).sum(1).max())
+    return free if free <= MAX_SYMBOLS and np.isfinite(radius).all() else 0
+
+
+def unstable(relaxed: Relaxed, node: int) -> np.ndarray:
+    """(batch, neurons) those whose bounds are worth improving."""
+    lower, upper = relaxed.bounds[node]
+    functions = relaxed.graph.functions.get(node)
+    if functions is None:  # it is copied into the operands of a product
+        return upper - lower > 1e-9 * np.abs(upper)
+    return np.logical_or.reduce([function.unstable(lower, upper) for function in functions])
+
+
+def is_affine(graph: Graph, node: int) -> bool:
+    """Whether interval arithmetic is already exact on the node."""
+    sources = graph.nodes[node].sources
+    if len(sources) != 1:
+        return not sources
+    (source,) = sources
+    return source == 0 or (
+        source not in graph.activations
+        and graph.linear(source).is_gather
+        and all(op.fan <= 1 and s == 0 for s, op in graph.linear(source).terms)
+    )
+
+
+def finish(relaxed: Relaxed, wanted: np.ndarray, paths: tuple[Path, ...]) -> Estimate:
+    """Substitute the wanted outputs back, and report."""
+    output, forms = relaxed.graph.output, linear_bounds(relaxed, wanted, paths)
+    lower, upper = relaxed.bounds[output]
+    lower, cells = lower.copy(), (np.arange(len(wanted))[:, None], wanted)
+    lower[cells] = np.fmax(lower[cells], relaxed.region.minimum(*forms).max(0).T)
+    relaxed.set_bounds(output, Interval(lower, upper))
+    return Estimate(relaxed.bounds, forms, relaxed)
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """Linear forms pushed forward to the hidden neurons; only the outputs are substituted back."""
+
+    def bound(self, graph: Graph, batch: Batch) -> Estimate:
+        relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch))
+        return finish(relaxed, batch.wanted, ("area", "parallel"))
+
+
+@dataclass(frozen=True)
+class MultiPath:
+    """Back-substitution along several paths, intersected at every neuron."""
+
+    paths: tuple[str | float, ...] = ("area", 0.0, 1.0)
+    screen: bool = False
+
+    def __post_init__(self) -> None:
+        valid = [
+            p in ("area", "parallel") if isinstance(p, str) else 0 <= p <= 1 for p in self.paths
+        ]
+        require(
+            all(valid) and bool(valid), 'each path is "area", "parallel" or a slope from 0 to 1'
+        )
+
+    def bound(self, graph: Graph, batch: Batch) -> Estimate:
+        def refine(relaxed: Relaxed, node: int) -> Interval:
+            if is_affine(graph, node):
+                return relaxed.bounds[node]
+            if not self.screen:
+                nothing = np.full_like(relaxed.bounds[node].lower, np.inf)
+                relaxed.bounds[node] = batch.known.get(node, Interval(-nothing, nothing))
+            return tighten_paths(relaxed, node, unstable(relaxed, node), self.paths, batch.budget)
+
+        symbols = count_symbols(batch) if self.screen else 0
+        relaxed = propagate(graph, batch.region, batch.known, symbols, refine)
+        return finish(relaxed, batch.wanted, self.paths)
+
+
+@dataclass(frozen=True)
+class _OnePath:
+    path: ClassVar[str]
+    screen: bool = False
+
+    def bound(self, graph: Graph, batch: Batch) -> Estimate:
+        return MultiPath((self.path,), self.screen).bound(graph, batch)
+
+
+class DeepPoly(_OnePath):
+    """DeepPoly, or CROWN: one path, whose lower slopes are 0 or 1, whichever leaves less area."""
+
+    path = "area"
+
+
+class FastLin(_OnePath):
+    """Fast-Lin: one path, whose lower lines are parallel to the upper ones."""
+
+    path = "parallel"
