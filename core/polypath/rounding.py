@@ -4,6 +4,7 @@ docs/soundness.md gives the argument. Every factor here is built on machine epsi
 the unit roundoff; the spare factor of two pays for the rounding of the error terms themselves.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,20 @@ EPSILON = float(np.finfo(np.float64).eps)
 LIBRARY_ULPS = 16  # allowed for exp, tanh and their kind; the libraries stay within 4
 
 
+@functools.cache
+def _limits(dtype: Any) -> tuple[float, float]:
+    return float(np.finfo(dtype).eps), float(np.finfo(dtype).smallest_normal)
+
+
 def gamma(terms: int, dtype: Any = np.float64) -> float:
     """Bounds the error of a sum of `terms` products, in any order, relative to their sizes."""
-    factor = (terms + 4) * float(np.finfo(dtype).eps)
+    factor = (terms + 4) * _limits(dtype)[0]
     return factor if factor < 0.25 else np.inf
 
 
 def underflow(dtype: Any = np.float64) -> float:
     """The most that one operation can lose to underflow, even if it flushes to zero."""
-    return float(np.finfo(dtype).smallest_normal)
+    return _limits(dtype)[1]
 
 
 def down(value: np.ndarray, size: np.ndarray | None = None, terms: int = 0) -> np.ndarray:
@@ -39,10 +45,10 @@ def up(value: np.ndarray, size: np.ndarray | None = None, terms: int = 0) -> np.
 
 
 def centre_radius(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A ball that holds the interval. A point has radius zero, and no interval a centre of NaN."""
-    centre = np.where(
-        lower == upper, lower, np.nan_to_num(lower / 2 + upper / 2, posinf=0, neginf=0)
-    )
+    """A ball that holds the interval. An unbounded interval has its centre at zero."""
+    centre = lower + (upper - lower) / 2
+    if not np.isfinite(centre).all():
+        centre = np.where(np.isfinite(centre), centre, 0)
     radius = np.maximum(upper - centre, centre - lower)
     return centre, radius * (1 + gamma(0, radius.dtype))
 
@@ -56,9 +62,11 @@ def sum_with_error(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def cast_down(value: np.ndarray, dtype: Any) -> np.ndarray:
     """The largest numbers of that type that are not above `value`."""
+    if value.dtype == dtype:
+        return value
     cast = value.astype(dtype)
     return np.where(cast > value, np.nextafter(cast, -np.inf, dtype=dtype), cast)
 
 
 def cast_up(value: np.ndarray, dtype: Any) -> np.ndarray:
-    return -cast_down(-value, dtype)
+    return value if value.dtype == dtype else -cast_down(-value, dtype)

@@ -25,6 +25,8 @@ MAX_SYMBOLS = 32  # beyond so many free inputs, following them forward costs mor
 class IntervalDomain:
     """Interval arithmetic: the fastest and the loosest."""
 
+    single_precision = True
+
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         relaxed = propagate(graph, batch.region, batch.known)
         return Estimate(relaxed.bounds, relaxed=relaxed)
@@ -72,6 +74,8 @@ def finish(relaxed: Relaxed, wanted: np.ndarray, paths: tuple[Path, ...]) -> Est
 class Symbolic:
     """Linear forms pushed forward to the hidden neurons; only the outputs are substituted back."""
 
+    single_precision = True
+
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch))
         return finish(relaxed, batch.wanted, ("area", "parallel"))
@@ -83,6 +87,7 @@ class MultiPath:
 
     paths: tuple[str | float, ...] = ("area", 0.0, 1.0)
     screen: bool = False
+    single_precision = True
 
     def __post_init__(self) -> None:
         valid = [
@@ -110,6 +115,7 @@ class MultiPath:
 class _OnePath:
     path: ClassVar[str]
     screen: bool = False
+    single_precision = True
 
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         return MultiPath((self.path,), self.screen).bound(graph, batch)

@@ -1,42 +1,50 @@
 """Branch and bound that halves the input box, after clipping it by the linear bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Batch, Box, Domain, Estimate, Forms, Interval, Relaxed, condense
+from polypath.bounds import Batch, Bounds, Box, Domain, Interval, condense, propagate
 from polypath.bounds.region import join, split
+from polypath.graph import Graph
 from polypath.options import component, require
 from polypath.resources import Budget
 from polypath.search import Frontier, InputRule, Outcome, Search, pick, run_search
 from polypath.task import Declined, Task, checked_bound
+from polypath_plugins.open_pairs import Pairs, grouped
+
+_ENDS = ("lower", "upper", "below", "above")  # of the box, and of the neurons over it
+_GROUP = 32  # disjuncts over one box that share their sub-problems
+_SMALL_WORK = 1 << 22  # multiply-adds in one pass over a batch, below which Python's overhead rules
 
 
 @dataclass(frozen=True)
 class InputSplit:
     """Complete search over the input box. It suits up to some tens of free inputs."""
 
-    domain: Domain = component("domains", {"name": "multipath", "screen": True})
+    domain: Domain = component("domains", {"name": "multipath", "screen": True, "paths": ["area", 0]})
     branching: InputRule = component("branching_rules", "influence")
-    clip: bool = True
+    steps: int = 3
 
     def __post_init__(self) -> None:
-        require(
-            hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs"
-        )
+        require(hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs")
+        require(self.steps >= 0, "steps may not be negative")
 
     def run(self, task: Task) -> None:
         region = task.problem.region(np.unique(task.problem.disjuncts.box[task.open]))
         if not np.isfinite(region.upper - region.lower).all():
             raise Declined("an input is unbounded")
         if (key := repr(self)) not in task.memory:
-            task.memory[key] = Search(_Boxes(self, task), task.open), task.open
+            boxes = task.problem.disjuncts.box[task.open]
+            order = np.argsort(boxes, kind="stable")
+            roots = task.open[order][grouped(boxes[order], _GROUP)]
+            task.memory[key] = Search(_Boxes(self, task), roots), task.open
         run_search(task, *task.memory[key])
 
 
 class _Boxes:
-    """A sub-problem is one disjunct, a box, and bounds on the neurons over that box."""
+    """A sub-problem is a box, the disjuncts still open on it, and bounds on the neurons over it."""
 
     def __init__(self, settings: InputSplit, task: Task) -> None:
         self.settings, self.task, self.problem = settings, task, task.problem
@@ -51,79 +59,79 @@ class _Boxes:
         if self.condensed:
             region, known = self.condensed.region, self.condensed.bounds
         else:
-            boxes = self.problem.disjuncts.box[disjuncts]
+            boxes = self.problem.disjuncts.box[disjuncts[:, 0]]
             region, known = self.problem.region(boxes), self.task.known(boxes)
-        arrays = (region.lower, region.upper, *self._joined(known, len(region)))
-        columns = (np.broadcast_to(array, (len(disjuncts), array.shape[1])) for array in arrays)
-        return dict(
-            zip(("lower", "upper", "below", "above"), columns, strict=True), disjunct=disjuncts
-        )
+        precise = np.array([not getattr(self.settings.domain, "single_precision", False)])
+        arrays = (region.lower, region.upper, *self._joined(known, len(region)), precise)
+        rows = (np.broadcast_to(array, (len(disjuncts), *array.shape[1:])) for array in arrays)
+        return dict(zip((*_ENDS, "precise"), rows, strict=True), disjunct=disjuncts)
 
-    def _joined(self, bounds: dict[int, Interval], count: int) -> Interval:
-        """Side by side, with infinite bounds for any node that the domain left out."""
+    def _joined(self, bounds: Bounds, count: int) -> Interval:
+        """Side by side, with infinite bounds for any node that has none."""
         for node in self.graph.columns.keys() - bounds.keys():
             nothing = np.full((count, self.graph.nodes[node].size), np.inf)
             bounds = bounds | {node: Interval(-nothing, nothing)}
         return join(self.graph, bounds)
 
     def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
-        which, region = batch["disjunct"], Box(batch["lower"], batch["upper"])
-        wanted, limit = self.problem.disjuncts.form[which], self.problem.disjuncts.limit[which]
-        known = split(self.graph, Interval(batch["below"], batch["above"]))
-        estimate = checked_bound(
-            self.settings.domain, self.graph, Batch(region, wanted, known, budget)
-        )
-        lower = np.take_along_axis(estimate.bounds[self.graph.output].lower, wanted, 1)
-        alive = ~self.problem.refutes(which, lower)
-        if estimate.forms and self.settings.clip:
-            region = _clip(region, estimate.forms, limit)
-            alive &= (region.lower <= region.upper).all(1)
-        kept = np.flatnonzero(alive)
-        if not len(kept):
-            return Outcome(pick(batch, kept))
-        kept = kept[np.argsort(-(lower - limit).max(1)[kept])]  # the least hopeless come first
-        region, row = region.map(lambda end: end[kept]), (lower - limit).argmax(1)[kept]
-        rows = np.zeros((len(kept), self.graph.outputs))
-        rows[np.arange(len(kept)), wanted[kept, row]] = 1
-        below, above = self._joined(estimate.bounds, len(which)).map(lambda end: end[kept])
-        parents = {"disjunct": which[kept], "lower": region.lower, "upper": region.upper}
-        parents |= {"below": below, "above": above}
-        if estimate.relaxed:
-            relaxed = estimate.relaxed.take(kept)
-            relaxed = Relaxed(self.graph, region, {}, relaxed.relaxations, [], None)
-        else:
-            relaxed = Relaxed.of(self.graph, region, split(self.graph, Interval(below, above)))
-        scores = self.settings.branching.score_inputs(relaxed, rows)
-        children, stuck = _halve(parents, np.nan_to_num(scores), min(room, 64))
-        return Outcome(children, stuck, self._proposals(which[kept], region, estimate, kept, row))
+        """Float32 serves until its error terms come near the margin that a box has to show."""
+        precise = batch["precise"]
+        if precise.any() and not precise.all():
+            parts = (pick(batch, which) for which in (precise, ~precise))
+            return Outcome.of([self.expand(part, 0, budget) for part in parts])
+        graph, dtype = (self.graph, np.float64) if precise[0] else (self.graph.single, np.float32)
+        casts = (rounding.cast_down, rounding.cast_up) * 2
+        ends = [cast(batch[key], dtype) for cast, key in zip(casts, _ENDS, strict=True)]
+        region, known = Box(*ends[:2]), split(graph, Interval(*ends[2:]))
+        wanted = self.problem.disjuncts.form[batch["disjunct"]].reshape(len(region), -1)
+        estimate = checked_bound(self.settings.domain, graph, Batch(region, wanted, known, budget))
+        lower = np.take_along_axis(estimate.bounds[graph.output].lower, wanted, 1)
+        pairs = Pairs.of(self.problem, batch["disjunct"], region, lower, estimate.forms)
+        if len(pairs):
+            relaxed = estimate.relaxed or propagate(graph, region, estimate.bounds)
+            pairs = pairs.optimised(self.problem, relaxed, self.settings.steps, budget)
+        if not len(pairs):
+            return Outcome(pick(batch, slice(0)))
+        proposals, violation = self._probe(pairs, graph)
+        members = grouped(pairs.owner)
+        members = members[np.argsort(-violation[members].min(1))]  # nearest a counterexample last
+        worst = pairs[members[np.arange(len(members)), pairs.margin[members].argmin(1)]]
+        below, above = self._joined(relaxed.bounds, len(region))
+        parents = {
+            "disjunct": pairs.disjunct[members],
+            "lower": np.maximum(pairs.lower[members].min(1), batch["lower"][worst.owner]),
+            "upper": np.minimum(pairs.upper[members].max(1), batch["upper"][worst.owner]),
+            "below": below[worst.owner],
+            "above": above[worst.owner],
+            "precise": precise[0] | ~(violation > 3 * pairs.error)[members].all(1),
+        }
+        rows = np.zeros((len(worst), graph.outputs), dtype)
+        cells = (np.arange(len(worst))[:, None], self.problem.disjuncts.form[worst.disjunct])
+        np.add.at(rows, cells, worst.weights)
+        steering = replace(relaxed.take(worst.owner), region=worst.region, slack=None)
+        scores = np.nan_to_num(self.settings.branching.score_inputs(steering, rows))
+        room = min(room, _SMALL_WORK // sum(graph.costs))
+        return Outcome(*_halve(parents, scores.astype(float), room), proposals)
 
-    def _proposals(
-        self, which: np.ndarray, region: Box, estimate: Estimate, kept: np.ndarray, row: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        points = region.ball[0]
-        if estimate.forms:
-            corners = region.corner(estimate.forms.coefficients[0, row, kept])
-            which, points = np.tile(which, 2), np.vstack([points, corners])
-        outputs = self.graph.single.evaluate(points.astype(np.float32))[-1]
+    def _probe(self, pairs: Pairs, graph: Graph) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+        """Try each centre and minimising corner: the proposals, and each pair's least violation."""
+        region, which = pairs.region, np.tile(pairs.disjunct, 2)
+        points = np.vstack([region.ball[0], region.corner(pairs.slope)])
+        outputs = graph.evaluate(points)[-1]
+        violation = self.problem.violation(which, outputs).max(1).reshape(2, -1).min(0)
         which, points = self.problem.promising(which, points, outputs)
-        return which, self.condensed.restore(points) if self.condensed else points
-
-
-def _clip(region: Box, forms: Forms, limit: np.ndarray) -> Box:
-    """Cut away where a form, and so its row, is above the row's limit."""
-    coefficients = forms.coefficients.reshape(-1, *region.lower.shape)
-    for _ in range(2):
-        room = rounding.up(limit.T - region.minimum(*forms)).reshape(coefficients.shape[:2])
-        region = region.clip(coefficients, room)
-    return region
+        return (which, self.condensed.restore(points) if self.condensed else points), violation
 
 
 def _halve(parents: Frontier, scores: np.ndarray, room: int) -> tuple[Frontier, np.ndarray]:
     """Children and stuck disjuncts. A batch with room to spare is split several times over."""
     lower, upper = parents["lower"], parents["upper"]
-    wide = upper - lower > 1e-9 * np.maximum(np.abs(lower), np.abs(upper)) + 1e-30
-    scores = np.where(wide, np.maximum(scores, 1e-300), 0)
-    origin = np.flatnonzero(wide.any(1))
+    width, size = upper - lower, np.maximum(np.abs(lower), np.abs(upper)) + 1e-20
+    wide = width > 1e-9 * size
+    scores = np.where(wide, scores + 1e-6 * width / (width.sum(1, keepdims=True) + 1e-300) * (scores.max(1, keepdims=True) + 1e-200), -1)
+    going = wide.any(1) | ~parents["precise"]
+    parents = parents | {"precise": parents["precise"] | ~(width > 1e-5 * size).any(1)}
+    origin = np.flatnonzero(going)
     lower, upper, scores = lower[origin], upper[origin], scores[origin]
     while len(origin):
         origin, lower, upper, scores = (np.repeat(a, 2, 0) for a in (origin, lower, upper, scores))
@@ -134,4 +142,4 @@ def _halve(parents: Frontier, scores: np.ndarray, room: int) -> tuple[Frontier, 
         if 2 * len(origin) > room:
             break
     children = pick(parents, origin) | {"lower": lower, "upper": upper}
-    return children, parents["disjunct"][~wide.any(1)]
+    return children, parents["disjunct"][~going]

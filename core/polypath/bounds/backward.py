@@ -49,18 +49,22 @@ def substitute(
     the coefficients that reach each activation.
     """
     constant: Any = 0
-    error: Any = 0 if relaxed.slack is None else relaxed.underflow
+    error: Any = 0
+    if relaxed.slack is not None:
+        error = relaxed.underflow
+        for index in pending.keys() - relaxed.relaxations.keys() - {0}:
+            error = error + np.abs(pending[index]) @ relaxed.slack[index]
     for index in range(max(pending, default=0), stop, -1):
         if (a := pending.pop(index, None)) is None:
             continue
         node = relaxed.graph.nodes[index]
-        if relaxed.slack is not None:
-            error = error + np.abs(a) @ relaxed.slack[index]
         if isinstance(node, Linear):
             constant = constant + a @ node.bias
             for source, operator in node.terms:
                 accumulate(pending, source, operator.T(a))
         elif isinstance(node, Activation):
+            if relaxed.slack is not None:
+                error = error + np.abs(a) @ relaxed.slack[index]
             if tape is not None:
                 tape[index] = a
             coefficients, offset = relaxed.relaxations[index].pull(a, knobs[index])
@@ -92,7 +96,7 @@ def substitute_neurons(
 def path_knobs(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray]:
     """For each activation (paths, 1, batch, neurons)."""
     return {
-        index: np.stack([relaxation.knob(path) for path in paths])[:, None]
+        index: np.array([relaxation.knob(path) for path in paths])[:, None]
         for index, relaxation in relaxed.relaxations.items()
     }
 

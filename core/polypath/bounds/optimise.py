@@ -13,6 +13,7 @@ from polypath import rounding
 from polypath.bounds.backward import Walk, substitute
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Graph, Linear
+from polypath.graph.functions import Path, row_dot
 from polypath.resources import Budget
 
 
@@ -42,8 +43,37 @@ class Lagrangian:
 
 def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:
     """Arrays for each activation, laid out as knobs are."""
-    blocks = [np.broadcast_to(parts[i], (rows, node.size)) for i, node in graph.activations.items()]
+    blocks = [np.broadcast_to(parts[i], (rows, graph.nodes[i].size)) for i in graph.knobs if i in parts]
     return np.concatenate([np.zeros((rows, 0), np.float32), *blocks], 1)
+
+
+def start_knobs(relaxed: Relaxed, rows: int, path: Path = "area") -> np.ndarray:
+    knobs = {index: relaxation.knob(path) for index, relaxation in relaxed.relaxations.items()}
+    return side_by_side(relaxed.graph, knobs, rows)
+
+
+def conjunction(
+    relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, lower: np.ndarray
+) -> Lagrangian:
+    """For disjuncts with these rows (disjuncts, rows), a mixture that is positive where they fail.
+
+    Rows can be impossible together although each is possible. The mixture starts on the row whose
+    known lower bound comes closest to its limit.
+    """
+    count, rows = form.shape
+    best = np.nan_to_num(lower - limit, nan=-np.inf).argmax(1)[:, None]
+    padding = np.isinf(limit)
+    best = np.where(np.take_along_axis(padding, best, 1), padding.argmin(1)[:, None], best)
+    form, limit = (np.where(padding, np.take_along_axis(a, best, 1), a) for a in (form, limit))
+    return Lagrangian(
+        form + relaxed.graph.columns[relaxed.graph.output].start,
+        np.ones((count, rows), np.int8),
+        limit,
+        (np.arange(rows) == best).astype(np.float32),
+        np.full((count, rows), 0.5, np.float32),
+        start_knobs(relaxed, count),
+        leading=rows,
+    )
 
 
 def _width(layout: dict[int, slice]) -> int:
@@ -63,20 +93,23 @@ def _walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None
     if relaxed.slack is not None:
         sizes = np.concatenate([relaxed.magnitudes[node] for node in graph.bounded])[rows.column]
         total = np.where(rows.sign == 0, 0, multiplier * (sizes + np.abs(rows.limit))).sum(1)
-        error = error + rounding.gamma(rows.column.shape[1] + len(graph.nodes)) * total
+        error = error + rounding.gamma(rows.column.shape[1] + len(graph.nodes), relaxed.dtype) * total
     return Walk(coefficients, constant - (multiplier * rows.limit).sum(1), error)
 
 
-def evaluate(
+def linear_form(
     relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Lower bounds (rows,), and the coefficients on the input. There is one region a row, or one."""
+    """Coefficients and constants of forms below the rows. There is one region a row, or one."""
     if relaxed.slack is not None:  # what steering produced is not trusted to be in range
-        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype)
+        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype, "C")
         multiplier = np.where(rows.sign == 0, 0, np.maximum(rows.multiplier, 0))
-        rows = replace(rows, knobs=np.asfortranarray(knobs), multiplier=multiplier)
-    coefficients, constant = _walk(relaxed, rows, tape).at_input(relaxed, (len(rows),))
-    return relaxed.region.minimum(coefficients, constant), coefficients
+        rows = replace(rows, knobs=knobs, multiplier=multiplier)
+    return _walk(relaxed, rows, tape).at_input(relaxed, (len(rows),))
+
+
+def lower_bounds(relaxed: Relaxed, rows: Lagrangian) -> np.ndarray:
+    return relaxed.region.minimum(*linear_form(relaxed, rows))
 
 
 def relaxed_values(
@@ -171,7 +204,9 @@ def optimise(
     active, by_knob, by_multiplier = np.arange(count), _Adam(knobs), _Adam(rows.multiplier)
     for step in range(1, schedule.steps + 2):
         tape: dict[int, np.ndarray] = {}
-        value, coefficients = evaluate(relaxed, rows, tape)
+        coefficients, constant = linear_form(relaxed, rows, tape)
+        corner = relaxed.region.corner(coefficients)
+        value = constant + row_dot(coefficients, corner)
         better = value > bounds[active]
         bounds[active[better]], best.multiplier[active[better]] = (
             value[better],
@@ -184,7 +219,7 @@ def optimise(
         going = np.flatnonzero(bounds[active] <= enough[active])
         if step > schedule.steps or not len(going) or budget.expired():
             break
-        z, gradient = relaxed_values(relaxed, rows, tape, relaxed.region.corner(coefficients))
+        z, gradient = relaxed_values(relaxed, rows, tape, corner)
         fade = schedule.decay ** (step - 1)
         rows.knobs[...] += by_knob.direction(gradient, step, schedule.knob_rate * fade)
         np.minimum(np.maximum(rows.knobs, least, out=rows.knobs), most, out=rows.knobs)

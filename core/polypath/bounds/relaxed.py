@@ -21,8 +21,8 @@ class Relaxed:
     region: Box
     bounds: Bounds = field(default_factory=dict)
     relaxations: dict[int, Relaxation] = field(default_factory=dict)
-    # Per node, over the whole batch: a bound on its size, and the rounding error that a
-    # coefficient of size 1 can pick up in passing through it. None if nothing is to be proved.
+    # Per node, over the whole batch: a bound on its size, and the rounding error that a coefficient
+    # of size 1 can pick up from there back to the next activations. None if nothing is to be proved.
     magnitudes: list[np.ndarray] = field(default_factory=list)
     slack: list[np.ndarray] | None = field(default_factory=list)
 
@@ -43,16 +43,18 @@ class Relaxed:
         """Take in the next node. An activation's source must have its bounds."""
         assert self.slack is not None
         node = self.graph.nodes[index]
+        count = len(self.graph.nodes)
         if isinstance(node, Linear):
-            magnitude, slack = node.slack(self.magnitudes, len(self.graph.nodes))
+            magnitude, slack = node.slack(self.magnitudes, count)
+            for source, operator in node.terms:
+                if isinstance(self.graph.nodes[source], Linear):
+                    slack += operator.absolute(self.slack[source])
         elif isinstance(node, Activation):
             lower, upper = self.bounds[node.source]
-            self.relaxations[index] = node.function.relax(lower, upper)
+            self.relaxations[index] = relaxation = node.function.relax(lower, upper)
             hull = node.function.image(lower.min(0, keepdims=True), upper.max(0, keepdims=True))
             magnitude = Interval(*hull).magnitude
-            slack = self.relaxations[index].slack(
-                self.magnitudes[node.source], len(self.graph.nodes)
-            )
+            slack = relaxation.slack(self.magnitudes[node.source], self.slack[node.source], count)
         else:
             magnitude, slack = self.region.magnitude, np.zeros(node.size, self.dtype)
         self.magnitudes.append(magnitude)

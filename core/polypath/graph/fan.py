@@ -27,6 +27,10 @@ class Fan(Relaxation):
         zeros = np.zeros_like(below)
         return cls(zeros, zeros + 1, slopes, offsets, np.maximum(above - below, 0))
 
+    @property
+    def steepest(self) -> np.ndarray:
+        return np.concatenate(np.abs(self.slopes).max((0, 1)), -1)
+
     def knob(self, path: Path) -> np.ndarray:
         return self.least + (0.5 if isinstance(path, str) else path)
 
@@ -74,12 +78,11 @@ class Fan(Relaxation):
     def loss(self, a: np.ndarray) -> np.ndarray:
         return np.abs(a) * self.gap
 
-    def slack(self, magnitude: np.ndarray, nodes: int) -> np.ndarray:
-        operands = magnitude.reshape(self.slopes.shape[2], -1)
-        products = (np.abs(self.slopes).max((0, 1, 3)) * operands).sum(0)
-        offsets = np.abs(self.offsets).max((0, 1, 2))
-        dtype, count = magnitude.dtype, len(offsets)
+    def slack(self, magnitude: np.ndarray, source: np.ndarray, nodes: int) -> np.ndarray:
+        dtype, count = magnitude.dtype, self.gap.shape[-1]
         mixing = 12  # the roundings in `_line`, each relative to the largest of three lines
-        slack = rounding.gamma(nodes + mixing, dtype) * products
+        each = rounding.gamma(nodes + mixing, dtype) * magnitude + source
+        slack = (np.abs(self.slopes).max((0, 1, 3)) * each.reshape(-1, count)).sum(0)
+        offsets = np.abs(self.offsets).max((0, 1, 2))
         slack += rounding.gamma(nodes + mixing + 2 * count, dtype) * offsets
-        return slack + mixing * rounding.underflow(dtype) * (1 + operands.sum(0))
+        return slack + mixing * rounding.underflow(dtype) * (1 + magnitude.reshape(-1, count).sum(0))

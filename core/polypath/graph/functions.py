@@ -40,6 +40,11 @@ class Relaxation(ABC):
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         return type(self)(*(function(getattr(self, field.name)) for field in fields(self)))
 
+    @property
+    @abstractmethod
+    def steepest(self) -> np.ndarray:
+        """About the largest slope of the function by each operand, without its sign."""
+
     @abstractmethod
     def knob(self, path: Path) -> np.ndarray: ...
 
@@ -63,10 +68,11 @@ class Relaxation(ABC):
         """For each neuron, about how much the relaxation can cost a bound on a.f(z)."""
 
     @abstractmethod
-    def slack(self, magnitude: np.ndarray, nodes: int) -> np.ndarray:
+    def slack(self, magnitude: np.ndarray, source: np.ndarray, nodes: int) -> np.ndarray:
         """(neurons,) the rounding error of `pull` for each unit of |a|, given |z| <= magnitude.
 
-        It includes the error of accumulating the results over a graph of so many nodes.
+        It includes accumulating the results over a graph of so many nodes, and the error `source`
+        that each unit of the new coefficients will pick up.
         """
 
 

@@ -66,13 +66,35 @@ class Linear:
 
         `magnitudes` bound the sizes of earlier nodes, and `nodes` how often any is accumulated.
         """
-        dtype = self.bias.dtype
-        products, bias = self.combine(magnitudes, absolute=True), np.abs(self.bias)
-        fan = sum(operator.fan for _, operator in self.terms) + nodes
-        slack = (rounding.gamma(fan, dtype) + 2 * self.drift) * products
-        slack += rounding.gamma(self.size + fan, dtype) * (bias + self.error) + self.error
-        slack += fan * rounding.underflow(dtype)
+        if nodes not in self._slack_terms:
+            dtype, bias = self.bias.dtype, np.abs(self.bias)
+            fan = sum(operator.fan for _, operator in self.terms) + nodes
+            fixed = rounding.gamma(self.size + fan, dtype) * (bias + self.error) + self.error
+            fixed += fan * rounding.underflow(dtype)
+            self._slack_terms[nodes] = rounding.gamma(fan, dtype) + 2 * self.drift, fixed, bias
+        factor, fixed, bias = self._slack_terms[nodes]
+        products = self.combine(magnitudes, absolute=True)
+        slack = factor * products + fixed
         return products + bias + slack, slack
+
+    @cached_property
+    def _slack_terms(self) -> dict[int, tuple[float, np.ndarray, np.ndarray]]:
+        return {}
+
+    def single(self) -> "Linear":
+        """In float32, with what the conversion loses added to `error` and `drift`."""
+
+        def cast(weights: np.ndarray) -> np.ndarray:
+            sizes = np.abs(weights)
+            tiny.append(((sizes < rounding.underflow(np.float32)) & (sizes > 0)).any())
+            return weights.astype(np.float32)
+
+        tiny: list[bool] = []
+        terms, bias = tuple((s, op.map(cast)) for s, op in self.terms), self.bias.astype(np.float32)
+        error = rounding.cast_up(self.error + 2 * np.abs(self.bias - bias), np.float32)
+        # The loss is relative only as long as no weight underflows.
+        drift = np.inf if any(tiny) else self.drift + float(np.finfo(np.float32).eps) / 2
+        return Linear(terms, bias, error, drift, self.places)
 
 
 @dataclass(frozen=True)
@@ -158,23 +180,8 @@ class Graph:
 
     @cached_property
     def single(self) -> "Graph":
-        """The graph in float32, for work that proves nothing."""
-
-        def cast(array: np.ndarray) -> np.ndarray:
-            return array.astype(np.float32)
-
-        return Graph(
-            [
-                replace(
-                    node,
-                    terms=tuple((s, op.map(cast)) for s, op in node.terms),
-                    bias=cast(node.bias),
-                )
-                if isinstance(node, Linear)
-                else node
-                for node in self.nodes
-            ]
-        )
+        """The graph in float32, which is twice as fast and has larger error terms."""
+        return Graph([node.single() if isinstance(node, Linear) else node for node in self.nodes])
 
     def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
         """The value of every node at the points `x` (points, inputs)."""

@@ -4,6 +4,7 @@ Arrays are always indexed (..., rows, neurons), but may be laid out in memory wi
 innermost. Gathers and convolutions are much faster with rows innermost and return that layout.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -43,7 +44,7 @@ class Operator(ABC):
         """(..., inputs) to a new array (..., outputs)."""
         if x.ndim == 2:
             return self._apply(x)
-        flat = x.reshape(np.prod(x.shape[:-1], dtype=int), x.shape[-1])
+        flat = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         return self._apply(flat).reshape(*x.shape[:-1], self.shape[0])
 
     @abstractmethod

@@ -15,11 +15,15 @@ class Triangle(Relaxation):
     slope: np.ndarray
     offset: np.ndarray
 
+    @property
+    def steepest(self) -> np.ndarray:
+        return self.most
+
     def knob(self, path: Path) -> np.ndarray:
         if path == "parallel":
             return self.slope
         if path == "area":
-            return (self.slope > 0.5).astype(self.slope.dtype)
+            return np.rint(self.slope)
         if path in (0, 1):
             return self.most if path else self.least
         return np.clip(float(path), self.least, self.most)
@@ -49,9 +53,9 @@ class Triangle(Relaxation):
     def loss(self, a: np.ndarray) -> np.ndarray:
         return np.abs(a) * self.offset
 
-    def slack(self, magnitude: np.ndarray, nodes: int) -> np.ndarray:
+    def slack(self, magnitude: np.ndarray, source: np.ndarray, nodes: int) -> np.ndarray:
         dtype = magnitude.dtype
-        products = rounding.gamma(nodes, dtype) * magnitude * self.most.max(0)
+        products = (rounding.gamma(nodes, dtype) * magnitude + source) * self.most.max(0)
         return products + rounding.gamma(len(magnitude) + nodes, dtype) * self.offset.max(0)
 
 

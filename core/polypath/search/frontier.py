@@ -2,14 +2,15 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from polypath.resources import Budget
 
-# Arrays with one row for each sub-problem. "disjunct" says which disjunct it belongs to. An array
-# may be shorter in its second axis than it is in another frontier; zeros make up the difference.
+# Arrays with one row for each sub-problem. "disjunct" (count, any) lists the disjuncts still open
+# in it, perhaps repeated. Other arrays too may differ from frontier to frontier in the length of
+# their second axis; zeros make up the difference.
 Frontier = dict[str, np.ndarray]
 
 _STEP_SECONDS = 0.04
@@ -32,7 +33,8 @@ def _join(frontiers: list[Frontier]) -> Frontier:
         arrays = [frontier[key] for frontier in frontiers]
         if len({array.shape[1:] for array in arrays}) > 1:
             width = max(array.shape[1] for array in arrays)
-            arrays = [np.pad(array, ((0, 0), (0, width - array.shape[1]))) for array in arrays]
+            mode: Any = "edge" if key == "disjunct" else "constant"
+            arrays = [np.pad(a, ((0, 0), (0, width - a.shape[1])), mode) for a in arrays]
         joined[key] = np.concatenate(arrays)
     return joined
 
@@ -45,6 +47,16 @@ class Outcome:
     stuck: np.ndarray = field(default_factory=lambda: _NONE)  # disjuncts that cannot be closed
     proposals: tuple[np.ndarray, np.ndarray] = (_NONE, _NONE)  # disjuncts, and points to replay
 
+    @classmethod
+    def of(cls, parts: list["Outcome"]) -> "Outcome":
+        proposals = [part.proposals for part in parts if len(part.proposals[0])]
+        which, points = zip(*proposals or [(_NONE, _NONE)], strict=True)
+        return cls(
+            _join([part.children for part in parts]),
+            np.concatenate([part.stuck for part in parts], None),
+            (np.concatenate(which), np.concatenate(points)),
+        )
+
 
 class Splitter(Protocol):
     def roots(self, disjuncts: np.ndarray) -> Frontier: ...
@@ -56,7 +68,7 @@ class Splitter(Protocol):
 @dataclass
 class Search:
     splitter: Splitter
-    waiting: np.ndarray  # disjuncts that have no sub-problem yet
+    waiting: np.ndarray  # (roots, any) disjuncts that have no sub-problem yet
     stack: list[Frontier] = field(default_factory=list)
     stuck: set[int] = field(default_factory=set)
     visited: int = 0
@@ -67,12 +79,12 @@ class Search:
 
     def unfinished(self) -> np.ndarray:
         parts = [self.waiting, *(frontier["disjunct"] for frontier in self.stack)]
-        return np.unique(np.concatenate([*parts, np.array(list(self.stuck), int)]))
+        return np.unique(np.concatenate([*parts, np.array(list(self.stuck), int)], None))
 
     def keep(self, disjuncts: np.ndarray) -> None:
         """Forget the others, which another stage has closed."""
-        self.waiting = self.waiting[np.isin(self.waiting, disjuncts)]
-        kept = (pick(part, np.isin(part["disjunct"], disjuncts)) for part in self.stack)
+        self.waiting = self.waiting[np.isin(self.waiting, disjuncts).any(1)]
+        kept = (pick(part, np.isin(part["disjunct"], disjuncts).any(1)) for part in self.stack)
         self.stack = [part for part in kept if count(part)]
 
     def _pop(self) -> Frontier:
@@ -99,7 +111,7 @@ class Search:
             raise
         if count(outcome.children):
             self.stack.append(outcome.children)
-        self.stuck.update(outcome.stuck.tolist())
+        self.stuck.update(outcome.stuck.ravel().tolist())
         self.visited += count(batch)
         self._adapt(batch, time.monotonic() - start, budget)
         return outcome.proposals

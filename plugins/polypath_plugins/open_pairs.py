@@ -1,0 +1,91 @@
+"""For input splitting: where in its box each disjunct can still hold."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds import Box, Forms, Relaxed
+from polypath.bounds.optimise import Schedule, conjunction, linear_form, optimise
+from polypath.problem import Problem
+from polypath.resources import Budget
+
+
+def grouped(keys: np.ndarray, most: int | None = None) -> np.ndarray:
+    """(groups, members) the positions of each run of equal keys. Short runs repeat their last."""
+    place = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    starts = np.flatnonzero(place % (most or len(keys)) == 0)
+    sizes = np.diff(starts, append=len(keys))
+    return starts[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Each box of a batch, with each of its disjuncts that is not yet refuted."""
+
+    owner: np.ndarray  # (pairs,) the box, ascending
+    disjunct: np.ndarray  # (pairs,)
+    lower: np.ndarray  # (pairs, inputs) the part of the box where the disjunct may hold
+    upper: np.ndarray
+    margin: np.ndarray  # (pairs,) the best lower bound on a violation; a positive one refutes
+    weights: np.ndarray  # (pairs, rows) the mixture of rows that gave it
+    slope: np.ndarray  # (pairs, inputs) the coefficients of its form
+    error: np.ndarray  # (pairs,) about how much of the margin is lost to rounding
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def __getitem__(self, which: np.ndarray) -> Self:
+        return type(self)(*(array[which] for array in vars(self).values()))
+
+    @property
+    def region(self) -> Box:
+        return Box(self.lower, self.upper)
+
+    @classmethod
+    def of(
+        cls, problem: Problem, disjuncts: np.ndarray, region: Box, lower: np.ndarray, forms: Forms | None
+    ) -> Self:
+        """From bounds and forms for the rows of `disjuncts` (boxes, members), member by member."""
+        lower = lower.reshape(disjuncts.size, -1)
+        alive = ~problem.refutes(disjuncts.ravel(), lower).reshape(disjuncts.shape)
+        alive[:, 1:] &= disjuncts[:, 1:] != disjuncts[:, :-1]
+        owner, member = np.nonzero(alive)
+        which, zeros = disjuncts[owner, member], np.zeros_like(region.lower[owner])
+        limit = problem.disjuncts.limit[which]
+        margins = np.nan_to_num(lower[alive.ravel()] - limit, nan=-np.inf)
+        weights = np.arange(limit.shape[1]) == margins.argmax(1)[:, None]
+        ends = (region.lower[owner], region.upper[owner])
+        pairs = cls(owner, which, *ends, margins.max(1), weights, zeros, zeros[:, 0])
+        if forms is None or not len(pairs):
+            return pairs
+        cells = np.s_[:, member * limit.shape[1] + np.arange(limit.shape[1])[:, None], owner]
+        constant = rounding.down(forms.constant[cells] - limit.T).reshape(-1, len(pairs))
+        coefficients = forms.coefficients[cells].reshape(*constant.shape, -1)
+        return pairs.clipped(coefficients, rounding.cast_down(constant, zeros.dtype))
+
+    def clipped(self, coefficients: np.ndarray, constant: np.ndarray) -> Self:
+        """Cut away where any of these forms (forms, pairs, inputs) is positive."""
+        region, alive = self.region, np.ones(len(self), bool)
+        for _ in range(min(2, len(constant))):  # each cut raises the other forms' minima
+            room = -region.minimum(coefficients, constant)
+            region = region.clip(coefficients, room)
+            alive &= ~((room < 0).any(0) | (region.lower > region.upper).any(1))
+        return replace(self, lower=region.lower, upper=region.upper)[alive]
+
+    def optimised(self, problem: Problem, relaxed: Relaxed, steps: int, budget: Budget) -> Self:
+        """After a few steps on the last walk's slopes and on the mixture of rows."""
+        relaxed = replace(relaxed.take(self.owner), region=self.region)
+        form, limit = problem.disjuncts.form[self.disjunct], problem.disjuncts.limit[self.disjunct]
+        start = conjunction(relaxed, form, limit, limit + self.weights)
+        rows, margin = optimise(relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget)
+        slope, constant = linear_form(relaxed, rows)
+        pairs = replace(
+            self,
+            margin=np.fmax(margin, self.margin),
+            weights=np.where((margin > self.margin)[:, None], rows.multiplier, self.weights),
+            slope=slope,
+            error=margin - relaxed.region.minimum(slope, constant),
+        )
+        return pairs.clipped(slope[None], constant[None])
