@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from polypath.bounds import Batch, Bounds, Domain, Estimate, Interval, Relaxed, propagate
+from polypath.bounds import Batch, Bounds, Condensed, Domain, Estimate, Interval, Relaxed, condense, propagate
 from polypath.graph import Graph
 from polypath.problem import Problem
 from polypath.resources import Budget
@@ -101,6 +101,17 @@ class Task:
         if known.keys() >= set(self.graph.bounded):
             return Relaxed.of(self.graph, region, known)
         return propagate(self.graph, region, known)
+
+    def condensed(self, box: int, fallback: Domain | None = None) -> Condensed:
+        """The same, condensed. If no earlier stage has bounded the box, `fallback` does so first."""
+        boxes = np.array([box])
+        if fallback and not self.known(boxes):
+            batch = Batch(self.problem.region(boxes), np.arange(self.graph.outputs)[None], {}, self.budget)
+            bounds = checked_bound(fallback, self.graph, batch).bounds
+            relaxed = propagate(self.graph, batch.region, bounds)
+            self.learn(boxes, relaxed.bounds)
+            return condense(relaxed, np.arange(self.graph.outputs), self.budget)
+        return condense(self.relaxed(box), np.arange(self.graph.outputs), self.budget)
 
     def refute(self, which: np.ndarray, lower: np.ndarray) -> None:
         """Close those disjuncts that lower bounds (count or 1, outputs) on the outputs rule out."""

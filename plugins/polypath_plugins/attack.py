@@ -17,10 +17,11 @@ class Attack:
 
     restarts: int = 256
     steps: int = 40
+    samples: int = 1
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(min(self.restarts, self.steps) >= 1, "restarts and steps must be 1 or more")
+        require(min(self.restarts, self.steps, self.samples) >= 1, "restarts, steps and samples must be 1 or more")
         require(self.seed >= 0, "seed may not be negative")
 
     def run(self, task: Task) -> None:
@@ -57,6 +58,24 @@ class Attack:
             disjuncts[np.argsort(closest[disjuncts])], count, p=weights / weights.sum()
         )
 
+    def _starts(
+        self, task: Task, which: np.ndarray, origin: np.ndarray, width: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """Positions from 0 to 1 across each box. Some hug the centre, and others the faces."""
+        spread = np.float32([0.1, 1, 1.5, 3])[np.arange(len(which)) % 4, None]
+        best, least = np.full_like(width, 0.5), np.full(len(which), np.inf)
+        for _ in range(self.samples):
+            position = np.clip(0.5 + spread * (random.random(width.shape, np.float32) - 0.5), 0, 1)
+            if self.samples == 1:
+                return position
+            outputs = task.graph.single.evaluate(origin + position * width)[-1]
+            violation = task.problem.violation(which, outputs).max(1)
+            better = violation < least
+            best[better], least[better] = position[better], violation[better]
+            if task.budget.expired():
+                break
+        return best
+
     def _descend(
         self, task: Task, which: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -66,11 +85,10 @@ class Attack:
         lower = np.where(np.isinf(region.lower), np.minimum(region.upper, 0) - _REACH, region.lower)
         upper = np.where(np.isinf(region.upper), np.maximum(lower, 0) + _REACH, region.upper)
         origin, width = lower.astype(np.float32), (upper - lower).astype(np.float32)
-        # Positions run from 0 to 1 across the box. Some starts hug the centre, others the faces.
-        spread = np.float32([0.1, 1, 1, 3])[np.arange(len(which)) % 4, None]
-        position = np.clip(0.5 + spread * (random.random(width.shape, np.float32) - 0.5), 0, 1)
+        position = self._starts(task, which, origin, width, random)
         best, least = position.copy(), np.full(len(which), np.inf)
-        rates = np.geomspace(0.3, 0.3 / max(3, self.steps), self.steps, dtype=np.float32)
+        rates = np.geomspace(1, 1 / max(3, self.steps), self.steps, dtype=np.float32)
+        stride = 0.3 * np.float32(0.25) ** (np.arange(len(which)) % (3 if self.samples > 1 else 1))[:, None]
         cells = (np.arange(len(which))[:, None], problem.disjuncts.form[which])
         momentum, successes = np.zeros_like(position), 0
         for rate in (*rates, 0):
@@ -87,6 +105,6 @@ class Attack:
             gradient = graph.gradient(values, weights) * width
             momentum *= 0.5
             momentum += gradient / (np.abs(gradient).mean(1, keepdims=True) + 1e-30)
-            position -= rate * np.sign(momentum)
+            position -= rate * stride * np.sign(momentum)
             np.clip(position, 0, 1, out=position)
         return np.where(best == 1, upper, lower + best * (upper - lower)), least

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Batch, Bounds, Box, Domain, Interval, condense, propagate
+from polypath.bounds import Batch, Bounds, Box, Domain, Interval, propagate
 from polypath.bounds.region import join, split
 from polypath.graph import Graph
 from polypath.options import component, require
@@ -23,12 +23,16 @@ _SMALL_WORK = 1 << 22  # multiply-adds in one pass over a batch, below which Pyt
 class InputSplit:
     """Complete search over the input box. It suits up to some tens of free inputs."""
 
-    domain: Domain = component("domains", {"name": "multipath", "screen": True, "paths": ["area", 0]})
+    domain: Domain = component(
+        "domains", {"name": "multipath", "screen": True, "paths": ["area", 0]}
+    )
     branching: InputRule = component("branching_rules", "influence")
     steps: int = 3
 
     def __post_init__(self) -> None:
-        require(hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs")
+        require(
+            hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs"
+        )
         require(self.steps >= 0, "steps may not be negative")
 
     def run(self, task: Task) -> None:
@@ -51,8 +55,7 @@ class _Boxes:
         self.graph, self.condensed = task.graph, None
         boxes = np.unique(self.problem.disjuncts.box[task.open])
         if len(boxes) == 1:
-            outputs = np.arange(task.graph.outputs)
-            self.condensed = condense(task.relaxed(boxes[0]), outputs, task.budget)
+            self.condensed = task.condensed(boxes[0])
             self.graph = self.condensed.graph
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
@@ -103,7 +106,7 @@ class _Boxes:
             "upper": np.minimum(pairs.upper[members].max(1), batch["upper"][worst.owner]),
             "below": below[worst.owner],
             "above": above[worst.owner],
-            "precise": precise[0] | ~(violation > 3 * pairs.error)[members].all(1),
+            "precise": precise[0] | ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)[members].all(1),
         }
         rows = np.zeros((len(worst), graph.outputs), dtype)
         cells = (np.arange(len(worst))[:, None], self.problem.disjuncts.form[worst.disjunct])
@@ -113,7 +116,9 @@ class _Boxes:
         room = min(room, _SMALL_WORK // sum(graph.costs))
         return Outcome(*_halve(parents, scores.astype(float), room), proposals)
 
-    def _probe(self, pairs: Pairs, graph: Graph) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+    def _probe(
+        self, pairs: Pairs, graph: Graph
+    ) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
         """Try each centre and minimising corner: the proposals, and each pair's least violation."""
         region, which = pairs.region, np.tile(pairs.disjunct, 2)
         points = np.vstack([region.ball[0], region.corner(pairs.slope)])
@@ -128,7 +133,15 @@ def _halve(parents: Frontier, scores: np.ndarray, room: int) -> tuple[Frontier, 
     lower, upper = parents["lower"], parents["upper"]
     width, size = upper - lower, np.maximum(np.abs(lower), np.abs(upper)) + 1e-20
     wide = width > 1e-9 * size
-    scores = np.where(wide, scores + 1e-6 * width / (width.sum(1, keepdims=True) + 1e-300) * (scores.max(1, keepdims=True) + 1e-200), -1)
+    scores = np.where(
+        wide,
+        scores
+        + 1e-6
+        * width
+        / (width.sum(1, keepdims=True) + 1e-300)
+        * (scores.max(1, keepdims=True) + 1e-200),
+        -1,
+    )
     going = wide.any(1) | ~parents["precise"]
     parents = parents | {"precise": parents["precise"] | ~(width > 1e-5 * size).any(1)}
     origin = np.flatnonzero(going)

@@ -45,7 +45,12 @@ class Pairs:
 
     @classmethod
     def of(
-        cls, problem: Problem, disjuncts: np.ndarray, region: Box, lower: np.ndarray, forms: Forms | None
+        cls,
+        problem: Problem,
+        disjuncts: np.ndarray,
+        region: Box,
+        lower: np.ndarray,
+        forms: Forms | None,
     ) -> Self:
         """From bounds and forms for the rows of `disjuncts` (boxes, members), member by member."""
         lower = lower.reshape(disjuncts.size, -1)
@@ -79,7 +84,9 @@ class Pairs:
         relaxed = replace(relaxed.take(self.owner), region=self.region)
         form, limit = problem.disjuncts.form[self.disjunct], problem.disjuncts.limit[self.disjunct]
         start = conjunction(relaxed, form, limit, limit + self.weights)
-        rows, margin = optimise(relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget)
+        rows, margin = optimise(
+            relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget
+        )
         slope, constant = linear_form(relaxed, rows)
         pairs = replace(
             self,

@@ -1,7 +1,7 @@
 """Walkers over a graph, from which domains and stages are built."""
 
 from polypath.bounds.backward import linear_bounds, substitute, tighten_paths
-from polypath.bounds.condense import condense
+from polypath.bounds.condense import Condensed, condense
 from polypath.bounds.domain import Batch, Domain, Estimate, Forms
 from polypath.bounds.forward import propagate
 from polypath.bounds.region import Bounds, Box, Interval
@@ -11,6 +11,7 @@ __all__ = [
     "Batch",
     "Bounds",
     "Box",
+    "Condensed",
     "Domain",
     "Estimate",
     "Forms",

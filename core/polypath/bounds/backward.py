@@ -126,10 +126,12 @@ def tighten(
     bounder: NeuronBounder,
     copies: int,
     budget: Budget,
+    passes: int = 1,
 ) -> Interval:
     """The node's bounds, improved where `chosen` (batch, neurons). Rows go in chunks.
 
-    `copies` is how many coefficient rows the bounder keeps for each neuron.
+    `copies` is how many coefficient rows the bounder keeps for each neuron, and `passes` about how
+    often it walks with them.
     """
     owners, neurons = np.nonzero(chosen)
 
@@ -144,6 +146,8 @@ def tighten(
         # Large matrices need some hundreds of rows to run at speed, whatever the cache.
         step = max(_CACHE_BYTES // (part.dtype.itemsize * widest), min(384, (1 << 21) // widest))
         step = max(1, step // copies)
+        if part is relaxed:
+            step = -(-len(rows) // (threads.cores * -(-len(rows) // (step * threads.cores))))
         for start in range(0, len(rows), step):
             yield part, node, rows[start : start + step], numbers[start : start + step]
 
@@ -156,10 +160,10 @@ def tighten(
 
     order, places = np.arange(len(neurons)), relaxed.graph.linear(target).places
     cost = sum(relaxed.graph.costs[:target])
-    threads = budget if len(neurons) * copies * cost > 1 << 27 else Budget()
+    threads = budget if len(neurons) * copies * passes * cost > 1 << 27 else Budget()
     if not len(neurons):
         return relaxed.bounds[target]
-    if places is not None and cost > _LARGE or cost * len(neurons) * copies > _LARGE << 10:
+    if places is not None and cost > _LARGE or cost * len(neurons) * copies * passes > _LARGE << 10:
         if places is not None:
             order = np.argsort(places[neurons], kind="stable")
         step = _LOCAL_NEURONS if places is not None else -(-len(order) // budget.cores)

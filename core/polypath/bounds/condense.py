@@ -12,7 +12,7 @@ import numpy as np
 from polypath.bounds.backward import substitute_neurons
 from polypath.bounds.forward import propagate
 from polypath.bounds.region import Bounds, Box, Interval
-from polypath.bounds.relaxed import Relaxed
+from polypath.bounds.relaxed import Origin, Relaxed
 from polypath.graph import RELU, Activation, Dense, Graph, Linear, Node, Sparse
 from polypath.graph.nodes import NEURON_COST
 from polypath.resources import Budget
@@ -25,14 +25,28 @@ class Condensed:
     graph: Graph
     region: Box
     bounds: Bounds
-    inputs: np.ndarray  # which of the original's inputs are left
+    origin: Origin  # for each bounded node and the input: the original's node and neurons
     centre: np.ndarray  # (original inputs,)
 
     def restore(self, points: np.ndarray) -> np.ndarray:
         """Points (count, inputs) of this graph, as points of the original."""
         full = np.tile(self.centre, (len(points), 1))
-        full[:, self.inputs] = points
+        full[:, self.origin[0][1]] = points
         return full
+
+    def relaxed(self) -> Relaxed:
+        return Relaxed.of(self.graph, self.region, self.bounds)
+
+    def expand(self, bounds: Bounds, original: Bounds) -> Bounds:
+        """The original's bounds, improved by bounds found on this graph."""
+        result = dict(original)
+        for node, (lower, upper) in bounds.items():
+            old, neurons = self.origin[node]
+            if old in result:
+                below, above = result[old] = result[old].map(np.copy)
+                np.fmax.at(below[0], neurons, lower[0])
+                np.fmin.at(above[0], neurons, upper[0])
+        return result
 
 
 def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed:
@@ -48,13 +62,18 @@ def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed
     cut = min([0, *graph.activations, graph.output], key=lambda cut: _cost(graph, cut, unstable))
     bounds = pruned.bounds
     if cut < graph.output:
-        graph, bounds = _fold(pruned, cut, unstable, budget)
+        graph, layers = _fold(pruned, cut, unstable, budget)
+        bounds = {index: value for index, value in bounds.items() if index <= cut}
+        for new, (old, neurons) in layers.items():
+            bounds[new] = Interval(*(end[:, neurons] for end in pruned.bounds[old]))
+        origin = origin | {new: (origin[old][0], origin[old][1][own]) for new, (old, own) in layers.items()}
     region = pruned.region
     if missing := set(graph.bounded) - bounds.keys():
         cheap = propagate(graph, region, bounds).bounds
         bounds = bounds | {node: cheap[node] for node in missing}
     bounds = {node: bounds[node] for node in graph.bounded}
-    return Condensed(graph, region, bounds, origin[0][1], relaxed.region.ball[0][0])
+    origin = {node: origin[node] for node in (0, *graph.bounded)}
+    return Condensed(graph, region, bounds, origin, relaxed.region.ball[0][0])
 
 
 def _cost(graph: Graph, cut: int, unstable: dict[int, np.ndarray]) -> float:
@@ -70,7 +89,7 @@ def _cost(graph: Graph, cut: int, unstable: dict[int, np.ndarray]) -> float:
 
 def _fold(
     relaxed: Relaxed, cut: int, unstable: dict[int, np.ndarray], budget: Budget
-) -> tuple[Graph, Bounds]:
+) -> tuple[Graph, Origin]:
     graph = relaxed.graph
     # To walk as if the unstable neurons were inputs, treat them as dead and note what reaches them.
     frozen = replace(relaxed, relaxations={})
@@ -81,7 +100,7 @@ def _fold(
         active[:, unstable[index]] = 0
         frozen.relaxations[index] = _Passing(active, node.function.arity)  # type: ignore[assignment]
     nodes: list[Node] = list(graph.nodes[: cut + 1])
-    bounds = {index: value for index, value in relaxed.bounds.items() if index <= cut}
+    layers: Origin = {}
     numbers: dict[int, int] = {}  # of the activations that are left
 
     def add_layer(target: int, neurons: np.ndarray) -> int:
@@ -91,7 +110,7 @@ def _fold(
             nodes.append(Linear(((target, Sparse.gather(neurons, size)),), zeros, zeros))
         else:
             nodes.append(_layer(frozen, target, neurons, cut, numbers, unstable, budget))
-        bounds[len(nodes) - 1] = Interval(*(end[:, neurons] for end in relaxed.bounds[target]))
+        layers[len(nodes) - 1] = target, neurons
         return len(nodes) - 1
 
     for index, node in graph.activations.items():
@@ -100,7 +119,7 @@ def _fold(
             nodes.append(Activation(add_layer(node.source, operands), node.function, len(own)))
             numbers[index] = len(nodes) - 1
     add_layer(graph.output, np.arange(graph.outputs))
-    return Graph(nodes), bounds
+    return Graph(nodes), layers
 
 
 @dataclass(frozen=True)

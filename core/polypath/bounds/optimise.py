@@ -37,19 +37,32 @@ class Lagrangian:
     def __len__(self) -> int:
         return len(self.column)
 
+    def constrained(self, column: np.ndarray, sign: np.ndarray, limit: np.ndarray, multiplier: np.ndarray, scale: np.ndarray) -> Self:
+        """With more terms (rows, terms)."""
+        added = {"column": column, "sign": sign, "limit": limit, "multiplier": multiplier, "scale": scale}
+        return replace(self, **{name: np.hstack([getattr(self, name), part]) for name, part in added.items()})
+
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[:-1]})
 
 
 def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:
     """Arrays for each activation, laid out as knobs are."""
-    blocks = [np.broadcast_to(parts[i], (rows, graph.nodes[i].size)) for i in graph.knobs if i in parts]
+    blocks = [
+        np.broadcast_to(parts[i], (rows, graph.nodes[i].size)) for i in graph.knobs if i in parts
+    ]
     return np.concatenate([np.zeros((rows, 0), np.float32), *blocks], 1)
 
 
 def start_knobs(relaxed: Relaxed, rows: int, path: Path = "area") -> np.ndarray:
     knobs = {index: relaxation.knob(path) for index, relaxation in relaxed.relaxations.items()}
     return side_by_side(relaxed.graph, knobs, rows)
+
+
+def objectives(column: np.ndarray, sign: np.ndarray, knobs: np.ndarray) -> Lagrangian:
+    """Rows that each bound one neuron, with a sign, under no constraint."""
+    ones = np.ones((len(column), 1), np.float32)
+    return Lagrangian(column[:, None], sign[:, None], np.zeros(ones.shape), ones, ones, knobs)
 
 
 def conjunction(
@@ -93,7 +106,9 @@ def _walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None
     if relaxed.slack is not None:
         sizes = np.concatenate([relaxed.magnitudes[node] for node in graph.bounded])[rows.column]
         total = np.where(rows.sign == 0, 0, multiplier * (sizes + np.abs(rows.limit))).sum(1)
-        error = error + rounding.gamma(rows.column.shape[1] + len(graph.nodes), relaxed.dtype) * total
+        error = (
+            error + rounding.gamma(rows.column.shape[1] + len(graph.nodes), relaxed.dtype) * total
+        )
     return Walk(coefficients, constant - (multiplier * rows.limit).sum(1), error)
 
 
@@ -182,12 +197,13 @@ def optimise(
     `relaxed` is unchecked. A row is left alone once its bound is above `enough`.
     """
     graph, count, lead = relaxed.graph, len(start), start.leading
+    regions = max((len(part.least) for part in relaxed.relaxations.values()), default=1)
     least, most = (
         np.asfortranarray(
             side_by_side(
                 graph,
                 {i: getattr(r, end) for i, r in relaxed.relaxations.items()},
-                len(relaxed.region),
+                regions,
             )
         )
         for end in ("least", "most")
@@ -237,6 +253,7 @@ def optimise(
             active, rows = active[going], replace(rows[going], knobs=_rows(rows.knobs, going))
             by_knob.keep(going)
             by_multiplier.keep(going)
-            if len(relaxed.region) > 1:
-                relaxed, least, most = relaxed.take(going), _rows(least, going), _rows(most, going)
+            relaxed = relaxed.take(going)
+            if regions > 1:
+                least, most = _rows(least, going), _rows(most, going)
     return best, bounds

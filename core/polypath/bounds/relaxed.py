@@ -1,7 +1,7 @@
 """A graph whose activations are replaced by bounding lines, for a batch of regions."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,12 @@ from polypath.bounds.region import Bounds, Box, Interval
 from polypath.graph import Activation, Graph, Input, Linear, Node, Relaxation
 from polypath.graph.operators import distinct
 
-Origin = list[tuple[int, np.ndarray]]  # for each node of a part: the whole's node, and its neurons
+Origin = dict[int, tuple[int, np.ndarray]]  # by node of a part: the whole's node, and its neurons
+
+
+def _single(array: np.ndarray) -> np.ndarray:
+    """With rows innermost, so that one node's part of many side by side is contiguous."""
+    return np.asarray(array, np.float32, "F" if array.ndim == 2 else "C")
 
 
 @dataclass
@@ -72,10 +77,10 @@ class Relaxed:
 
     def take(self, owners: np.ndarray, before: int | None = None) -> "Relaxed":
         """One region for each row, for walks that start below the node `before`."""
-        if len(self.region) == 1:  # broadcasting serves
-            return self
 
         def take(array: np.ndarray) -> np.ndarray:
+            if array.shape[-2] == 1:  # broadcasting serves
+                return array
             if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
                 return array.T.take(owners, 1).T
             return array.take(owners, -2)
@@ -87,14 +92,22 @@ class Relaxed:
         }
         return replace(self, region=self.region.map(take), bounds={}, relaxations=relaxations)
 
-    def unchecked(self, order: Literal["C", "F"] = "F") -> "Relaxed":
+    def up_to(self, target: int) -> "Relaxed":
+        """With this node as the output."""
+        relaxations = {index: part for index, part in self.relaxations.items() if index < target}
+        return replace(self, graph=Graph(self.graph.nodes[: target + 1]), relaxations=relaxations)
+
+    def unchecked(self) -> "Relaxed":
         """A float32 copy that ignores rounding, for choosing slopes, multipliers and branches."""
+        relaxations = {index: part.map(_single) for index, part in self.relaxations.items()}
+        return Relaxed(self.graph.single, self.region.map(_single), {}, relaxations, [], None)
 
-        def cast(array: np.ndarray) -> np.ndarray:
-            return array.astype(np.float32, order if array.ndim == 2 else "C")
-
-        relaxations = {index: part.map(cast) for index, part in self.relaxations.items()}
-        return Relaxed(self.graph.single, self.region.map(cast), {}, relaxations, [], None)
+    @classmethod
+    def steering(cls, graph: Graph, region: Box, bounds: Bounds) -> "Relaxed":
+        """What `Relaxed.of(...).unchecked()` gives, but sooner."""
+        bounds = {node: interval.map(_single) for node, interval in bounds.items()}
+        relaxations = {i: n.function.relax(*bounds[n.source]) for i, n in graph.activations.items()}
+        return cls(graph.single, region.map(_single), bounds, relaxations, [], None)
 
     def cone(self, target: int, neurons: np.ndarray) -> tuple["Relaxed", Origin]:
         """The part that these neurons depend on, with them as its output.
@@ -127,7 +140,7 @@ class Relaxed:
         assert self.slack is not None
         part.magnitudes = [self.magnitudes[old][own] for old, own in kept.items()]
         part.slack = [self.slack[old][own] for old, own in kept.items()]
-        return part, list(kept.items())
+        return part, dict(enumerate(kept.items()))
 
     def _needed(self, target: int, neurons: np.ndarray) -> dict[int, np.ndarray]:
         wanted: dict[int, list[np.ndarray]] = {0: [np.zeros(0, int)]}

@@ -85,4 +85,6 @@ class Fan(Relaxation):
         slack = (np.abs(self.slopes).max((0, 1, 3)) * each.reshape(-1, count)).sum(0)
         offsets = np.abs(self.offsets).max((0, 1, 2))
         slack += rounding.gamma(nodes + mixing + 2 * count, dtype) * offsets
-        return slack + mixing * rounding.underflow(dtype) * (1 + magnitude.reshape(-1, count).sum(0))
+        return slack + mixing * rounding.underflow(dtype) * (
+            1 + magnitude.reshape(-1, count).sum(0)
+        )

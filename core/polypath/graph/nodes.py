@@ -81,6 +81,7 @@ class Linear:
     def _slack_terms(self) -> dict[int, tuple[float, np.ndarray, np.ndarray]]:
         return {}
 
+    @cached_property
     def single(self) -> "Linear":
         """In float32, with what the conversion loses added to `error` and `drift`."""
 
@@ -181,7 +182,7 @@ class Graph:
     @cached_property
     def single(self) -> "Graph":
         """The graph in float32, which is twice as fast and has larger error terms."""
-        return Graph([node.single() if isinstance(node, Linear) else node for node in self.nodes])
+        return Graph([node.single if isinstance(node, Linear) else node for node in self.nodes])
 
     def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
         """The value of every node at the points `x` (points, inputs)."""

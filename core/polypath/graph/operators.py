@@ -5,9 +5,11 @@ innermost. Gathers and convolutions are much faster with rows innermost and retu
 """
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -171,12 +173,20 @@ class Sparse(Operator):
             if self.shape[0] == self.shape[1] and (columns == np.arange(len(columns))).all():
                 return lambda x: x * weights
             return lambda x: take_columns(x, columns) * weights
-        if size <= max(self._sparse_cost, 1 << 16):  # small ones do not earn SciPy's import
+        if size <= max(self._sparse_cost, 0 if "scipy.sparse" in sys.modules else 1 << 17):  # small ones do not earn SciPy's import
             return Dense(self.rows(np.arange(self.shape[0])))
+        return lambda x: (self.compressed @ x.T).T
+
+    @cached_property
+    def compressed(self) -> Any:
         from scipy.sparse import csr_array
 
-        matrix = csr_array((self.weight, (self.row, self.column)), self.shape)
-        return lambda x: (matrix @ x.T).T
+        return csr_array((self.weight, self.column, np.append(0, self._stops)), self.shape)
+
+    @cached_property
+    def is_identity(self) -> bool:
+        square = self.shape[0] == self.shape[1] == len(self.weight)
+        return square and bool((self.row == self.column).all() and (self.weight == 1).all())
 
     def _apply(self, x: np.ndarray) -> np.ndarray:
         return self._kernel(x)
@@ -193,7 +203,9 @@ class Sparse(Operator):
         return Sparse((self.row, self.column, function(self.weight)), self.shape)
 
     def scaled(self, factor: np.ndarray) -> "Sparse":
-        return self.map(lambda weight: weight * factor[self.row])
+        kept = factor[self.row] != 0
+        rows = self.row[kept]
+        return Sparse((rows, self.column[kept], self.weight[kept] * factor[rows]), self.shape)
 
     @cached_property
     def _stops(self) -> np.ndarray:

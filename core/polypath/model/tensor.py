@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from polypath import rounding
 from polypath.graph import (
     RELU,
     Activation,
@@ -27,6 +26,8 @@ from polypath.graph import (
     Sparse,
 )
 from polypath.graph.product import PRODUCT
+from polypath.model import expressions
+from polypath.model.expressions import exactly
 
 MAX_ELEMENTS = 2**26  # of any one tensor
 
@@ -37,10 +38,6 @@ def check_size(shape: Sequence[int]) -> None:
         raise ValueError(
             f"a tensor of shape {sizes} exceeds the limit of {MAX_ELEMENTS:,} elements"
         )
-
-
-def _exactly(terms: Sequence[tuple[int, Operator]], size: int, **fields: Any) -> Linear:
-    return Linear(tuple(terms), np.zeros(size), np.zeros(size), **fields)
 
 
 class Builder:
@@ -74,7 +71,7 @@ class Builder:
         """An expression for these neurons of a node, with zero where a column is negative."""
         places = self.places(number)
         terms = [(number, Sparse.gather(columns, self.nodes[number].size))]
-        return _exactly(terms, len(columns), places=None if places is None else places[columns])
+        return exactly(terms, len(columns), places=None if places is None else places[columns])
 
     def tensor(self, number: int) -> "Tensor":
         index = np.arange(self.nodes[number].size)
@@ -150,7 +147,7 @@ class Tensor:
         if len(columns) == self.expression.size and (columns == np.arange(len(columns))).all():
             return self.expression
         if self._is_light():
-            return _rows(self.expression, columns)
+            return expressions.rows_of(self.expression, columns)
         return self.builder.gather(self.builder.node(self.expression), columns)
 
     def _is_light(self) -> bool:
@@ -185,19 +182,7 @@ class Tensor:
 
     def __add__(self, other: Any) -> "Tensor":
         a, b = broadcast(self, self.builder.constant(other))
-        x, y = a._open(), b._open()
-        bias, error = rounding.sum_with_error(x.bias, y.bias)
-        places = y.places if x.places is None else x.places
-        error = _inflate(x.error + y.error + error)
-        return a._with(
-            Linear(
-                _merge(x.terms + y.terms, not x.drift + y.drift),
-                bias,
-                error,
-                max(x.drift, y.drift),
-                places,
-            )
-        )
+        return a._with(expressions.add(a._open(), b._open()))
 
     __radd__ = __add__
 
@@ -224,7 +209,7 @@ class Tensor:
         divisor = np.asarray(divisor, float)
         if not divisor.all():
             raise ValueError("division by zero")
-        return self.scale(1 / divisor, roundings=0 if _is_power_of_two(divisor) else 1)
+        return self.scale(1 / divisor, roundings=int((np.abs(np.frexp(divisor)[0]) != 0.5).any()))
 
     def scale(self, factor: Any, roundings: int = 0) -> "Tensor":
         """Multiply by a constant, which is itself the result of so many rounded operations."""
@@ -235,18 +220,24 @@ class Tensor:
         factor = np.broadcast_to(np.asarray(factor, float), shape).ravel()
         if not roundings and (factor == 1).all():
             return tensor
-        x = tensor._open()
-        terms = [(s, scaled) for s, operator in x.terms if (scaled := operator.scaled(factor))]
-        if len(terms) < len(x.terms) or not _is_moderate(factor, *(op for _, op in x.terms)):
-            x = self.builder.gather(self.builder.node(x), np.arange(x.size))
-            terms = [(s, operator.scaled(factor)) for s, operator in x.terms]  # type: ignore[misc]
-        exact = not roundings and (np.abs(factor) == 1).all()
-        drift = 0.0 if exact else rounding.gamma(roundings)
-        bias = x.bias * factor
-        error = _inflate(x.error * np.abs(factor)) + drift * np.abs(bias)
-        if not exact:
-            error += rounding.underflow() * ((x.bias != 0) | (x.error != 0))
-        return tensor._with(Linear(tuple(terms), bias, error, x.drift + drift, x.places))
+        scaled = expressions.scale(x := tensor._open(), factor, roundings)
+        if scaled is None:
+            plain = self.builder.gather(self.builder.node(x), np.arange(x.size))
+            scaled = expressions.scale(plain, factor, roundings)
+        assert scaled is not None
+        return tensor._with(scaled)
+
+    def relu(self) -> "Tensor":
+        """Neurons that are equal or opposite share one ReLU, as relu(-z) = relu(z) - z.
+
+        Networks that spell out maxima or identities are full of them.
+        """
+        found = None if self.builder.is_node(self.expression) else expressions.twins(self.expression)
+        if found is None:
+            return self.apply(RELU)
+        distinct, same = np.unique(found[0], return_inverse=True)
+        z = Tensor(self.builder, expressions.rows_of(self.expression, distinct), np.arange(len(distinct)))
+        return (z.apply(RELU)[same] - z[same] * (found[1] < 0))[self.index]
 
     def apply(self, function: Function) -> "Tensor":
         """An elementwise function of one operand."""
@@ -261,7 +252,7 @@ class Tensor:
     def transform(self, operator: Operator, places: np.ndarray | None = None) -> "Tensor":
         """Apply an operator to the flattened tensor. The result is flat."""
         size = operator.shape[0]
-        expression = _exactly([(self.node(), operator)], size, places=places)
+        expression = exactly([(self.node(), operator)], size, places=places)
         return Tensor(self.builder, expression, np.arange(size))
 
     def mix(self, matrix: Sparse) -> "Tensor":
@@ -277,7 +268,7 @@ class Tensor:
         if places is not None:
             places, inherited = np.zeros(size, int), places
             places[matrix.row] = inherited[entries[1]]
-        expression = _exactly([(source, Sparse(entries, (size, width)))], size, places=places)
+        expression = exactly([(source, Sparse(entries, (size, width)))], size, places=places)
         return Tensor(self.builder, expression, np.arange(size))
 
     def dot(self, matrix: np.ndarray) -> "Tensor":
@@ -290,17 +281,18 @@ class Tensor:
         if count > 1:
             inputs, outputs = (np.arange(count * n).reshape(count, n) for n in (inner, outer))
             kernel, sizes = matrix.astype(float)[None], (outputs.size, inputs.size)
-            operator = Convolution.over(kernel, [1], inputs, outputs, sizes)
-            return self.transform(operator, outputs.ravel() // outer).reshape(shape)
-        if matrix.size > 1 << 16 and np.count_nonzero(nonzero := matrix != 0) < matrix.size / 25:
+            shared = Convolution.over(kernel, [1], inputs, outputs, sizes)
+            return self.transform(shared, outputs.ravel() // outer).reshape(shape)
+        operator: Dense | Sparse
+        if matrix.size > 1 << 12 and np.count_nonzero(nonzero := matrix != 0) < matrix.size / 25:
             columns, rows = np.divmod(np.flatnonzero(nonzero), outer)
-            entries = (rows, columns, matrix[columns, rows].astype(float))
-            return self.transform(Sparse(entries, (outer, inner)), np.arange(outer)).reshape(shape)
-        operator = Dense(np.ascontiguousarray(matrix.T, float))
-        expression = _absorb(operator, self._open())
-        if expression is None:
-            return self.transform(operator).reshape(shape)
-        return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
+            operator = Sparse((rows, columns, matrix[columns, rows].astype(float)), (outer, inner))
+        else:
+            operator = Dense(np.ascontiguousarray(matrix.T, float))
+        if expression := expressions.compose(operator, self._open()):
+            return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
+        places = np.arange(outer) if isinstance(operator, Sparse) else None
+        return self.transform(operator, places).reshape(shape)
 
     def sum(self, axis: int) -> "Tensor":
         moved = self.rearrange(lambda index: np.moveaxis(index, axis, -1))
@@ -339,107 +331,8 @@ def concatenate(values: Sequence[Value], axis: int) -> Tensor:
         return Tensor(builder, tensors[0].expression, index)
     starts = np.cumsum([0] + [tensor.size for tensor in tensors])
     check_size(starts[-1:])
-    parts, indices, entries = [], [], {}  # type: ignore[var-annotated]
-    for tensor, start in zip(tensors, starts, strict=False):
-        part = tensor._open()
-        if not part.is_gather:
-            part = builder.gather(builder.node(part), np.arange(part.size))
-        for source, operator in part.terms:
-            rows, columns, weights = operator.entries(np.arange(part.size))
-            entries.setdefault(source, []).append((rows + start, columns, weights))
-        parts.append(part)
-        indices.append(start + np.arange(tensor.size).reshape(tensor.shape))
-    terms = []
-    for source, pieces in entries.items():
-        rows, columns, weights = map(np.concatenate, zip(*pieces, strict=True))
-        shape = (int(starts[-1]), builder.nodes[source].size)
-        terms.append((source, Sparse((rows, columns, weights), shape)))
-    places = [np.zeros(part.size, int) if part.places is None else part.places for part in parts]
-    expression = Linear(
-        tuple(terms),
-        np.concatenate([part.bias for part in parts]),
-        np.concatenate([part.error for part in parts]),
-        max(part.drift for part in parts),
-        np.concatenate(places) if any(part.places is not None for part in parts) else None,
-    )
-    return Tensor(builder, expression, np.concatenate(indices, axis))
-
-
-def _merge(terms: Sequence[tuple[int, Operator]], exact: bool) -> tuple[tuple[int, Operator], ...]:
-    """Join sparse terms on the same node. Weights are added only if they and their sum are exact."""
-    merged: list[tuple[int, Operator]] = []
-    for source, new in terms:
-        for position, (earlier, old) in enumerate(merged):
-            if earlier == source and isinstance(old, Sparse) and isinstance(new, Sparse):
-                parts = ((old.row, new.row), (old.column, new.column), (old.weight, new.weight))
-                rows, columns, weights = map(np.concatenate, parts)
-                order = np.argsort(cells := rows * new.shape[1] + columns, kind="stable")
-                twin = np.flatnonzero(np.diff(cells[order]) == 0)
-                first, second = order[twin], order[twin + 1]
-                weights[first], error = rounding.sum_with_error(weights[first], weights[second])
-                weights[second] = 0
-                if not error.any() and (exact or not len(twin)):
-                    kept = weights != 0
-                    entries = (rows[kept], columns[kept], weights[kept])
-                    merged[position] = (source, Sparse(entries, new.shape))
-                    break
-        else:
-            merged.append((source, new))
-    return tuple(merged)
-
-
-def _inflate(error: np.ndarray) -> np.ndarray:
-    return error * (1 + rounding.gamma(0))
-
-
-def _is_power_of_two(numbers: np.ndarray) -> bool:
-    return bool((np.abs(np.frexp(numbers)[0]) == 0.5).all())
-
-
-def _is_moderate(*factors: np.ndarray | Operator) -> bool:
-    """Whether products of these weights are safe from underflow, so that errors are relative."""
-    smallest = []
-
-    def note(weights: np.ndarray) -> np.ndarray:
-        smallest.append(np.abs(weights).min(initial=1, where=weights != 0))
-        return weights
-
-    for factor in factors:
-        factor.map(note) if isinstance(factor, Operator) else note(factor)
-    return min(smallest) > 1e-150
-
-
-def _rows(expression: Linear, rows: np.ndarray) -> Linear:
-    """Some neurons of an expression that only gathers."""
-    terms = [(s, Sparse(op.entries(rows), (len(rows), op.shape[1]))) for s, op in expression.terms]
-    places = None if expression.places is None else expression.places[rows]
-    return Linear(
-        tuple(terms), expression.bias[rows], expression.error[rows], expression.drift, places
-    )
-
-
-def _absorb(dense: Dense, inner: Linear) -> Linear | None:
-    """`dense` after `inner` as one expression, if `inner` only moves and scales distinct neurons."""
-    if not inner.is_gather or any(operator.fan > 1 for _, operator in inner.terms):
-        return None
-    terms, drift = [], inner.drift
-    for source, operator in inner.terms:
-        rows, columns, weights = operator.entries(np.arange(inner.size))
-        if operator.shape[1] > 4 * inner.size:
-            return None
-        block = dense.matrix
-        if (weights != 1).any():
-            if not _is_moderate(weights, dense):
-                return None
-            block, drift = block[:, rows] * weights, inner.drift + rounding.gamma(0)
-        elif len(rows) < inner.size:
-            block = block[:, rows]
-        if len(columns) != operator.shape[1] or (columns != np.arange(len(columns))).any():
-            block, compact = np.zeros((len(block), operator.shape[1])), block
-            block[:, columns] = compact
-        terms.append((source, Dense(block)))
-    if not (inner.bias.any() or inner.error.any()):
-        return _exactly(terms, dense.shape[0], drift=drift)
-    factor = rounding.gamma(inner.size)
-    error = dense.absolute(inner.error * (1 + factor) + factor * np.abs(inner.bias))
-    return Linear(tuple(terms), dense(inner.bias), error + inner.size * rounding.underflow(), drift)
+    parts = [tensor._open() for tensor in tensors]
+    parts = [p if p.is_gather else builder.gather(builder.node(p), np.arange(p.size)) for p in parts]
+    joined = expressions.stack(parts, [node.size for node in builder.nodes])
+    indices = [at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)]
+    return Tensor(builder, joined, np.concatenate(indices, axis))

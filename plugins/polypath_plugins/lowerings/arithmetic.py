@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from polypath.graph import RELU
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, Value, rearrange
 from polypath_plugins.lowerings.common import by_channel, fixed
@@ -75,7 +74,7 @@ RULES: dict[str, Lowering] = {
     "MatMul": lambda node, a, b: matmul(a, b),
     "Mul": _aligned(operator.mul),
     "Neg": lambda node, x: -x,
-    "Relu": lambda node, x: x.apply(RELU),
+    "Relu": lambda node, x: x.relu(),
     "Sub": _aligned(operator.sub),
     "Sum": lambda node, *values: functools.reduce(operator.add, values),
 }

@@ -1,0 +1,66 @@
+"""Complete checking by mixed-integer programming, with a binary for each unstable ReLU."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from polypath.bounds import Relaxed
+from polypath.options import require
+from polypath.task import Task
+from polypath_plugins.encoding import Encoding
+from polypath_plugins.lp import encodable
+from polypath_plugins.programs import Answer, Program, solve_gurobi, solve_highs
+
+_LICENCE_ERRORS = {10009: "has no valid licence", 10010: "has a licence too small for the model"}
+
+
+@dataclass(frozen=True)
+class Milp:
+    """Mixed-integer programming with Gurobi, or with HiGHS where its licence will not do.
+
+    A solver gives no certificate. So a disjunct is closed only if it fails by `margin`, a fraction
+    of its violation's range that lies well above the solvers' tolerances of 1e-7.
+    """
+
+    solver: Literal["gurobi", "highs"] = "gurobi"
+    margin: float = 1e-5
+
+    def __post_init__(self) -> None:
+        require(self.margin >= 1e-6, "margin must be at least 1e-6")
+
+    def run(self, task: Task) -> None:
+        for box, members in task.by_box():
+            small = encodable(task, box)
+            for disjunct in np.intersect1d(members, task.open):
+                task.budget.check()
+                which = np.array([disjunct])
+                answer, solver = self._decide(task, small.relaxed(), disjunct)
+                task.report(solver)
+                if answer.infeasible:
+                    task.close(which, trusting=f"the MILP solver {solver}")
+                elif answer.point is not None:
+                    if task.propose(which, small.restore(answer.point[None, : small.graph.inputs])):
+                        return
+                    task.stuck |= not task.budget.expired()
+
+    def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> tuple[Answer, str]:
+        disjuncts, output = task.problem.disjuncts, relaxed.graph.output
+        encoding = Encoding().extend(relaxed, output, exact=True)
+        outputs = encoding.variables[output][disjuncts.form[disjunct]]
+        violation = encoding.add_violation(outputs, disjuncts.limit[disjunct])
+        least, most = encoding.lower[violation], encoding.upper[violation]
+        margin = self.margin * (most - least) + 1e3 * encoding.error.max()
+        encoding.lower[violation], encoding.upper[violation] = min(least, 0), min(most, margin) if most > 0 else 0
+        program = Program(encoding, task.budget)
+        program.set_objective(violation)
+        target = float((-10 * margin - program.origin[violation]) / program.width[violation])
+        why = ""
+        if self.solver == "gurobi":
+            from gurobipy import GurobiError
+
+            try:
+                return solve_gurobi(program, target, task.budget), "Gurobi"
+            except GurobiError as error:
+                why = f", as Gurobi {_LICENCE_ERRORS.get(error.errno, f'failed: {error}')}"
+        return solve_highs(program, target, task.budget), f"HiGHS{why}"
