@@ -60,8 +60,10 @@ def verify(
     registry = registry or installed_plugins()
     steps = read_chain(chain, registry)
     with numerics():
-        result = run_chain(load_problem(query, network, registry), steps, budget, progress)
-    return replace(result, seconds=time.monotonic() - start)
+        problem = load_problem(query, network, registry)
+        result = run_chain(problem, steps, budget, progress)
+    version = problem.replay.query.version
+    return replace(result, seconds=time.monotonic() - start, query_version=version)
 
 
 def load_problem(

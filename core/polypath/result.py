@@ -41,6 +41,7 @@ class Result:
     reason: str = ""  # why there is no answer and what to try, or a warning
     stages: tuple[StageReport, ...] = ()
     seconds: float = 0.0
+    query_version: str = ""
 
     def assignment(self) -> str:
         """The witness as the VNN-LIB standard prints it."""

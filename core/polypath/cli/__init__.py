@@ -1,0 +1,5 @@
+"""The `polypath` command."""
+
+from polypath.cli.app import main
+
+__all__ = ["main"]

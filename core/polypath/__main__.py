@@ -1,0 +1,3 @@
+from polypath.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""Commands that describe the installation or a model."""
+
+import json
+import math
+from collections import Counter
+from typing import Annotated, Any
+
+import typer
+
+from polypath.api import installed_plugins
+from polypath.chain import read_chain
+from polypath.model.files import read_model
+from polypath.model.lowering import describe, needed_nodes, operator_name, unsupported_nodes
+from polypath.options import defaults
+from polypath_specs import InputError
+
+_NEWEST_OPSET = 28
+
+
+def plugins() -> None:
+    """List the stages, domains, branching rules and presets, with their options."""
+    registry = installed_plugins()
+    titles = {
+        "stages": "Stages",
+        "domains": "Domains (each is also a stage)",
+        "branching_rules": "Branching rules",
+    }
+    for kind, title in titles.items():
+        print(title)
+        for name, entry in registry.entries[kind].items():
+            cls = entry.load()
+            summary = (cls.__doc__ or "").strip().partition("\n")[0]
+            print(f"  {name:<16}{summary} [{entry.plugin}]")
+            for option, default in defaults(cls).items():
+                print(f"  {'':<18}{option} = {_toml(default)}")
+        print()
+    print("Presets")
+    for name in registry.entries["presets"]:
+        print(f"  {name:<16}{', '.join(step.name for step in read_chain(name, registry))}")
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, default=lambda _: "(required)").replace("Infinity", "inf")
+
+
+def inspect(path: Annotated[str, typer.Argument(metavar="MODEL")]) -> None:
+    """Show a model's inputs, outputs and size, and every node that is unsupported."""
+    model = read_model(path)
+    nodes = needed_nodes(model, [port.name for port in model.outputs])
+    for title, ports in (("input", model.inputs), ("output", model.outputs)):
+        for port in ports:
+            print(f"{title:<12}{port}")
+    weights = sum(math.prod(tensor.dims) for tensor in model.proto.graph.initializer)
+    counts = Counter(map(operator_name, nodes)).most_common()
+    print(f"{'opset':<12}{model.opset}\n{'weights':<12}{weights:,}")
+    print(f"{'nodes':<12}{len(nodes):,}: {', '.join(f'{name} {count}' for name, count in counts)}")
+    for problem in unsupported_nodes(model, nodes, installed_plugins().lowerings) or [None]:
+        print(f"{'unsupported':<12}{describe(problem) if problem else 'none'}")
+
+
+def supports(flag: Annotated[str, typer.Argument(metavar="--FLAG")] = "") -> None:
+    """Answer one of the VNN-LIB standard's questions, such as --onnx-operators."""
+    input_output = ["SIO", "MIO"]
+    answers = {
+        "--onnx-opset-versions": ["1", str(_NEWEST_OPSET)],
+        "--vnnlib-versions": ["1.0", "2.0"],
+        "--onnx-element-types": ["real"],
+        "--onnx-operators": sorted({*installed_plugins().lowerings, "Constant", "ConstantOfShape"}),
+        "--hidden-node-theories": ["NH", "H"],
+        "--multiple-input-output-theories": input_output,
+        "--multiple-inputs-output-theories": input_output,
+        "--multiple-network-theories": ["SNET", "MENET", "MINET", "MNET"],
+        "--multiple-node-comparison-theories": ["SNC", "MNC"],
+        "--arithmetic-complexity-theories": ["BND", "OUTC", "LIN", "POLY"],
+        "--optimised-disjunctive-reasoning": ["true"],
+        "--serialise-assignments": ["true"],
+    }
+    if flag not in answers:
+        raise InputError("supports", f"expected one of {', '.join(answers)}")
+    print("\n".join(answers[flag]))

@@ -1,0 +1,143 @@
+"""`polypath verify`, as the VNN-LIB standard defines it."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from polypath import api
+from polypath.chain import Progress
+from polypath.model.schema import to_tensor
+from polypath.result import Result, StageReport
+from polypath.version import STARTED
+from polypath_specs import InputError
+
+_GRACE = 0.25  # seconds after the limit at which the watchdog answers for a stage that has not
+
+Chain = Annotated[
+    str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
+]
+
+
+def verify(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="A VNN-LIB file, perhaps gzipped.")],
+    network: Annotated[
+        list[str], typer.Option(metavar="[NAME=]MODEL", help="An .onnx or .nnet file, for each network.")
+    ],
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="[default: none]")] = None,
+    chain: Chain = "default",
+    cores: Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")] = False,
+    serialise_assignments: Annotated[
+        Path | None,
+        typer.Option("--serialise-assignments", "--assignments", metavar="DIR", help="Write the counterexample as DIR/NAME.pb."),
+    ] = None,
+) -> None:
+    """Decide a query: sat (with a counterexample), unsat, unknown or timed-out."""
+    if timeout is not None:
+        timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
+    with _display() as progress, _watchdog(timeout, as_json):
+        networks = _networks(network)
+        result = api.verify(query, networks, timeout=timeout, chain=chain, cores=cores, progress=progress)
+    if serialise_assignments:
+        _serialise(result, serialise_assignments)
+    _show(result, as_json, assignment=not serialise_assignments)
+
+
+def _networks(arguments: list[str]) -> api.Networks:
+    """A path may hold `=` too, so an argument that names a file is taken whole."""
+    named: dict[str, str] = {}
+    for argument in arguments:
+        pair = re.fullmatch(r"([^=/\\]+)=(.+)", argument, re.DOTALL)
+        if not pair or os.path.exists(argument):
+            if len(arguments) > 1:
+                raise InputError(argument, "with several models, give each as NAME=MODEL")
+            return argument
+        if pair[1] in named:
+            raise InputError(argument, f"the network {pair[1]} is given twice")
+        named[pair[1]] = pair[2]
+    return named
+
+
+def _show(result: Result, as_json: bool, assignment: bool = True) -> None:
+    if as_json:
+        print(json.dumps(result.as_json()))
+    else:
+        print(result.verdict)
+        if result.witness and assignment:
+            print(result.assignment())
+    sys.stdout.flush()
+    if result.reason:
+        print(f"{'warning' if result.verdict == 'unsat' else result.verdict}: {result.reason}", file=sys.stderr)
+    for trusted in result.rests_on:
+        print(f"note: this proof rests on {trusted}", file=sys.stderr)
+
+
+def _serialise(result: Result, folder: Path) -> None:
+    try:
+        for variable in result.witness:
+            folder.mkdir(parents=True, exist_ok=True)
+            tensor = to_tensor(variable.value, variable.name)
+            (folder / f"{variable.name}.pb").write_bytes(tensor.SerializeToString())
+    except OSError as error:
+        raise InputError(folder, error.strerror or str(error)) from None
+
+
+def leave(status: int) -> NoReturn:
+    """End the process at once. Search workers end when they find their pipes closed."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+@contextlib.contextmanager
+def _watchdog(timeout: float | None, as_json: bool) -> Iterator[None]:
+    """BLAS, solvers and plugins cannot be interrupted, so a thread keeps the time limit."""
+    finished, answering = threading.Event(), threading.Lock()
+
+    def watch(seconds: float) -> None:
+        if not finished.wait(seconds) and answering.acquire(blocking=False):
+            _show(Result("timed-out", reason="try a longer --timeout"), as_json)
+            leave(0)
+
+    if timeout is not None and timeout < 1e9:
+        threading.Thread(target=watch, args=(timeout + _GRACE,), daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        answering.acquire()
+
+
+@contextlib.contextmanager
+def _display() -> Iterator[Progress | None]:
+    """On a terminal: a line for each stage, rewritten as it runs."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    shown = 0.0
+
+    def progress(name: str, news: str | StageReport) -> None:
+        nonlocal shown
+        if isinstance(news, StageReport):
+            left = f"{news.open_disjuncts:,} open"
+            line = f"{name:<13}{news.seconds:7.2f} s  {left:<10} {news.note}\n"
+        elif time.monotonic() > shown + 0.1:
+            line, shown = f"{name:<13}{'':7}    {'':<10} {news}", time.monotonic()
+        else:
+            return
+        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield progress
+    finally:
+        print("\r\033[K", end="", file=sys.stderr, flush=True)
