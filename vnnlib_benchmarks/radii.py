@@ -24,7 +24,7 @@ def radius(model: Path, point: np.ndarray, rows: list[str], chain: str, clip: bo
     """In thousandths, by the paper's bisection. `rows` say when each rival output wins."""
     names = [f"X_{i}" for i in range(len(point))] + [f"Y_{j}" for j in range(len(rows) + 1)]
     fixed = "".join(f"(declare-const {name} Real)" for name in names) + f"(assert (or {' '.join(rows)}))"
-    proved, failed = 0, 1000
+    proved, failed = -1, 1001
     while failed - proved > 1:
         middle = (proved + failed) // 2
         box = point[:, None] + np.array([-middle, middle]) / 1000

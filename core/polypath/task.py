@@ -33,6 +33,7 @@ class Task:
     stuck: bool = False  # a search met a point that it could neither refute nor confirm
     memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
     _known: dict[int, Bounds] = field(default_factory=dict)  # by box
+    _versions: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.open = np.arange(len(self.problem.disjuncts))
@@ -81,6 +82,10 @@ class Task:
             if all(node in own for own in stored)
         }
 
+    def version(self, box: int) -> object:
+        """Changes whenever something is learnt about the box."""
+        return self._versions.get(box)
+
     def learn(self, boxes: np.ndarray, bounds: Bounds) -> None:
         """Keep bounds (boxes, neurons) for later stages. They must hold on the whole of each box."""
         size = 16 * sum(self.graph.nodes[node].size for node in bounds) + 500 * len(bounds)
@@ -91,6 +96,7 @@ class Task:
             return  # many boxes are small ones, which are cheaper to bound again than to store
         for row, box in enumerate(boxes.tolist()):
             own = self._known[box] = dict(self._known.get(box, {}))
+            self._versions[box] = self._versions.get(box, 0) + 1
             for node, (lower, upper) in bounds.items():
                 own[node] = Interval(lower[row : row + 1], upper[row : row + 1]).meet(own.get(node))
 

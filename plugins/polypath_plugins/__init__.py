@@ -36,6 +36,7 @@ def polypath_stages() -> dict[str, str]:
             "lp": "lp:Lp",
             "milp": "milp:Milp",
             "input-split": "input_split:InputSplit",
+            "hidden-split": "hidden_split:HiddenSplit",
             "neuron-split": "neuron_split:NeuronSplit",
         }
     )

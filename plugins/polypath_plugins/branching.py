@@ -48,19 +48,12 @@ class Influence:
 class RelaxationLoss:
     """Split the neuron whose relaxation costs the bound most."""
 
-    def score_neurons(
-        self, relaxed: Relaxed, coefficients: dict[int, np.ndarray], values: dict[int, np.ndarray]
-    ) -> list[np.ndarray]:
-        import os
-        out = {k: [] for k in "iagbm"}
+    def score_neurons(self, relaxed: Relaxed, coefficients: dict[int, np.ndarray]) -> np.ndarray:
+        scores = []
         for index, node in relaxed.graph.activations.items():
-            part, a, z = relaxed.relaxations[index], coefficients[index], values[index]
-            lower, upper = relaxed.bounds[node.source]
-            loss = part.loss(a)
-            z = np.clip(z, lower, upper)
-            gap = np.maximum(-a, 0) * (part.slope * z + part.offset - np.maximum(z, 0))
-            out["i"].append(loss * np.where(a < 0, 1, 1e-3))
-            out["a"].append(loss)
-            out["g"].append(gap + 1e-3 * loss)
-            out["m"].append(gap + 0.3 * loss * np.where(a < 0, 1, .3))
-        return [np.hstack(out[k]) for k in os.environ.get("SCORE", "im")]
+            loss = relaxed.relaxations[index].loss(coefficients[index])
+            if node.function.arity == 2:  # halving either operand halves the loss
+                lower, upper = relaxed.bounds[node.source]
+                loss = np.tile(loss, 2) * (1 + 1e-3 * np.tanh(upper - lower))
+            scores.append(loss)
+        return np.hstack(scores)

@@ -98,16 +98,23 @@ class MultiPath:
         )
 
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
-        def refine(relaxed: Relaxed, node: int) -> Interval:
-            if is_affine(graph, node):
-                return relaxed.bounds[node]
+        def forget(relaxed: Relaxed, node: int) -> None:
+            """The published methods make no use of the forward bounds."""
             if not self.screen:
                 nothing = np.full_like(relaxed.bounds[node].lower, np.inf)
                 relaxed.bounds[node] = batch.known.get(node, Interval(-nothing, nothing))
+
+        def refine(relaxed: Relaxed, node: int) -> Interval:
+            if is_affine(graph, node):
+                return relaxed.bounds[node]
+            forget(relaxed, node)
             return tighten_paths(relaxed, node, unstable(relaxed, node), self.paths, batch.budget)
 
         symbols = count_symbols(batch) if self.screen else 0
         relaxed = propagate(graph, batch.region, batch.known, symbols, refine)
+        forward = relaxed.bounds[graph.output]
+        forget(relaxed, graph.output)
+        relaxed.bounds[graph.output] = relaxed.bounds[graph.output]._replace(upper=forward.upper)
         return finish(relaxed, batch.wanted, self.paths)
 
 

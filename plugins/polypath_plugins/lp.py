@@ -7,8 +7,9 @@ import numpy as np
 from polypath.bounds import Condensed, Interval, Relaxed, propagate
 from polypath.resources import Budget
 from polypath.task import Declined, Task
-from polypath_plugins.domains import MultiPath, is_affine, unstable
+from polypath_plugins.domains import is_affine, unstable
 from polypath_plugins.encoding import Encoding
+from polypath_plugins.neuron_split import bounded_condensed
 from polypath_plugins.programs import Solution, WarmLp
 
 _MAX_ENTRIES = 4_000_000
@@ -16,10 +17,7 @@ _MAX_ENTRIES = 4_000_000
 
 def encodable(task: Task, box: int) -> Condensed:
     """The box's graph, condensed on the best bounds so far, if a solver can take it."""
-    small = task.condensed(box, fallback=MultiPath(screen=True))
-    ends = [small.region.lower, small.region.upper, *small.relaxed().magnitudes]
-    if not all(np.isfinite(end).all() for end in ends):
-        raise Declined("an input or a neuron is unbounded")
+    small = bounded_condensed(task, box)
     if sum(small.graph.costs) > 3 * _MAX_ENTRIES:
         raise Declined("the network is too large for a solver")
     return small

@@ -51,7 +51,8 @@ class Triangle(Relaxation):
         return value, np.maximum(a, 0) * z
 
     def loss(self, a: np.ndarray) -> np.ndarray:
-        return np.abs(a) * self.offset
+        """The chord costs its offset. A lower line passes through the kink, and costs little."""
+        return np.maximum(-a, 1e-3 * a) * self.offset
 
     def slack(self, magnitude: np.ndarray, source: np.ndarray, nodes: int) -> np.ndarray:
         dtype = magnitude.dtype

@@ -25,7 +25,7 @@ def pick(frontier: Frontier, which: np.ndarray | slice) -> Frontier:
     return {key: array[which] for key, array in frontier.items()}
 
 
-def _join(frontiers: list[Frontier]) -> Frontier:
+def join_frontiers(frontiers: list[Frontier]) -> Frontier:
     if len(frontiers) == 1:
         return frontiers[0]
     joined = {}
@@ -52,7 +52,7 @@ class Outcome:
         proposals = [part.proposals for part in parts if len(part.proposals[0])]
         which, points = zip(*proposals or [(_NONE, _NONE)], strict=True)
         return cls(
-            _join([part.children for part in parts]),
+            join_frontiers([part.children for part in parts]),
             np.concatenate([part.stuck for part in parts], None),
             (np.concatenate(which), np.concatenate(points)),
         )
@@ -99,7 +99,7 @@ class Search:
         if missing and len(self.waiting):
             parts.append(self.splitter.roots(self.waiting[:missing]))
             self.waiting = self.waiting[missing:]
-        return _join(parts)
+        return join_frontiers(parts)
 
     def step(self, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
         """Expand one batch, and return its proposals."""
@@ -131,7 +131,7 @@ class Search:
         waiting, self.waiting = self.waiting[1::2], self.waiting[::2]
         if not self.stack:
             return waiting, []
-        everything = _join(self.stack)
+        everything = join_frontiers(self.stack)
         self.stack = [pick(everything, slice(0, None, 2))]
         given = pick(everything, slice(1, None, 2))
         return waiting, [given] * bool(count(given))

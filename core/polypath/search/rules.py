@@ -16,11 +16,8 @@ class InputRule(Protocol):
 
 
 class NeuronRule(Protocol):
-    def score_neurons(
-        self, relaxed: Relaxed, coefficients: dict[int, np.ndarray], values: dict[int, np.ndarray]
-    ) -> list[np.ndarray]:
-        """One or more scores (batch, neurons), the activations side by side as in `graph.knobs`.
+    def score_neurons(self, relaxed: Relaxed, coefficients: dict[int, np.ndarray]) -> np.ndarray:
+        """(batch, operands) the gain from splitting each operand, activation after activation.
 
-        The best few neurons by each score are tried. For each activation, `coefficients` are those
-        that reached it, and `values` are its inputs at the relaxation's minimum.
+        `coefficients` are those that reached each activation in the best backward walk.
         """

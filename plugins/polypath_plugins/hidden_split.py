@@ -1,0 +1,125 @@
+"""Tightening hidden neurons by a small branch and bound on each of their bounds.
+
+In a deep, fully connected network, loose bounds on one layer leave the next one looser still, and
+no amount of splitting for the output's sake repairs that.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polypath.bounds import Batch, Interval, Relaxed, condense, propagate
+from polypath.bounds.optimise import objectives, start_knobs
+from polypath.graph import RELU
+from polypath.options import component, require
+from polypath.resources import Budget
+from polypath.search import Frontier, NeuronRule, pick
+from polypath.search.frontier import join_frontiers
+from polypath.task import Task
+from polypath_plugins.domains import is_affine, unstable
+from polypath_plugins.neuron_split import bounded_condensed
+from polypath_plugins.phases import Phases, E
+from polypath_plugins.slopes import Slopes
+
+_ROUND = 192  # leaves split at a time
+
+
+@dataclass(frozen=True)
+class HiddenSplit:
+    """Tighten each unstable neuron's own bounds by splitting the neurons before it."""
+
+    branching: NeuronRule = component("branching_rules", "relaxation-loss")
+    subproblems: int = 10_000
+    candidates: int = 1
+    steps: int = 4
+
+    def __post_init__(self) -> None:
+        require(hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons")
+        require(min(self.subproblems, self.candidates, self.steps) >= 1, "the numbers must be positive")
+
+    def run(self, task: Task) -> None:
+        for box, members in task.by_box():
+            bounded_condensed(task, box)
+            boxes, graph = np.array([box]), task.graph
+            layers = [n for n in graph.functions if not is_affine(graph, n) and not graph.linear(n).is_gather]
+            for done, node in enumerate(layers):
+                task.budget.check()
+                relaxed = task.relaxed(box)
+                if not len(neurons := np.flatnonzero(unstable(relaxed, node)[0])):
+                    continue
+                budget = task.budget.within(task.budget.remaining() / min(3, len(layers) - done + 1))
+                task.learn(boxes, {node: self._tighten(relaxed, node, neurons, budget)})
+                wanted = np.unique(task.problem.disjuncts.form[members])[None]
+                batch = Batch(relaxed.region, wanted, task.known(boxes), task.budget)
+                bounds = Slopes(steps=12).bound(graph, batch).bounds
+                task.learn(boxes, bounds)
+                task.refute(members, bounds[graph.output].lower)
+                if E("DBG", 0):
+                    import h; print(round(task.budget.remaining(), 1), end=" "); h.show(graph, bounds)
+                if not len(members := np.intersect1d(members, task.open)):
+                    break
+
+    def _tighten(self, relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> Interval:
+        small = condense(relaxed.up_to(node), neurons, budget)
+        phases = Phases(small.graph, small.region, 1, self.branching, self.candidates)
+        enough = 0 if relaxed.graph.functions[node] == [RELU] else np.inf
+        parts = [part for k in range(budget.cores) if len(part := np.arange(k, len(neurons), budget.cores))]
+
+        def search(part: np.ndarray) -> np.ndarray:
+            columns = np.tile(part, 2) + small.graph.columns[small.graph.output].start
+            signs = np.repeat(np.int8([1, -1]), len(part))
+            rows = objectives(columns, signs, start_knobs(small.relaxed(), len(columns)))
+            roots = phases.roots(rows, small.bounds) | {"goal": np.arange(len(rows))}
+            return self._best_first(phases, roots, enough, self.subproblems // len(parts), budget)
+
+        lower, upper = relaxed.bounds[node].map(np.copy)
+        for part, found in zip(parts, budget.map(search, parts), strict=True):
+            own, (least, most) = neurons[part], found.reshape(2, -1)
+            lower[0, own], upper[0, own] = np.fmax(lower[0, own], least), np.fmin(upper[0, own], -most)
+        return Interval(lower, upper)
+
+    def _best_first(self, phases: Phases, roots: Frontier, enough: float, allowance: int, budget: Budget) -> np.ndarray:
+        """A lower bound for each root: the least over its leaves, of which the worst get split."""
+        goals = len(roots["goal"])
+        column, sign = roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start, roots["sign"][:, 0]
+        floor = np.full(goals, np.inf)  # over the leaves that are done with
+        ceiling = np.full(goals, enough, np.float32)  # no bound needs, or can have, more than this
+        leaves = phases.improved(roots, 30, enough, budget)
+
+        def retire(batch: Frontier) -> None:
+            for start in range(0, len(batch["goal"]), 512):
+                part = pick(batch, slice(start, start + 512))
+                np.minimum.at(floor, part["goal"], phases.proved(part))
+
+        while allowance > 0 and not budget.expired():
+            goal, margin = leaves["goal"], leaves["margin"]
+            worst = np.full(goals, np.inf, np.float32)
+            np.minimum.at(worst, goal, margin)
+            stable = np.minimum(worst, floor) > enough
+            going = (margin < ceiling[goal]) & ~np.roll(stable, goals // 2)[goal]
+            if not going.any():
+                break
+            order = np.lexsort((margin, goal))
+            order = order[going[order]]
+            rank = np.arange(len(order)) - np.searchsorted(goal[order], goal[order])
+            sizes = np.bincount(goal, minlength=goals)[goal[order]]
+            count = max(_ROUND, len(goal) // 8)
+            near = np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2)) + 1e-30)
+            priority = (rank + 1) * (0.1 + np.nan_to_num(near[goal[order]])) ** E("PW", 0)
+            chosen = order[np.argsort(priority, kind="stable")[:count]]
+            chosen = chosen[(rank <= sizes // 3)[np.argsort(priority, kind="stable")[:count]]]
+            rest = np.ones(len(goal), bool)
+            rest[chosen] = False
+            parts = [pick(leaves, rest)]
+            for start in range(0, len(chosen), _ROUND):
+                batch = pick(leaves, chosen[start : start + _ROUND])
+                children, ends, corners = phases.branch(batch)
+                retire(pick(batch, ends))
+                values = phases.graph.single.evaluate(corners)[-1]
+                np.minimum(ceiling, (values[:, column] * sign).min(0), out=ceiling)
+                if len(children["goal"]):
+                    parts.append(phases.improved(children, self.steps, ceiling[children["goal"]], budget))
+                allowance -= len(children["goal"])
+            leaves = join_frontiers(parts)
+        retire(leaves)
+        return floor
