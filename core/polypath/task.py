@@ -28,6 +28,7 @@ class Task:
     budget: Budget
     report: Callable[[str], None] = lambda note: None  # shows a stage's progress
     open: np.ndarray = field(init=False)  # the disjuncts that may still hold
+    overall: Budget = field(init=False)  # of the whole chain; `budget` is this stage's
     witness: tuple[Variable, ...] = ()
     rests_on: set[str] = field(default_factory=set)
     stuck: bool = False  # a search met a point that it could neither refute nor confirm
@@ -36,7 +37,7 @@ class Task:
     _versions: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.open = np.arange(len(self.problem.disjuncts))
+        self.open, self.overall = np.arange(len(self.problem.disjuncts)), self.budget
 
     @property
     def graph(self) -> Graph:

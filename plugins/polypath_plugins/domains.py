@@ -42,7 +42,7 @@ def unstable(relaxed: Relaxed, node: int) -> np.ndarray:
     """(batch, neurons) those whose bounds are worth improving."""
     lower, upper = relaxed.bounds[node]
     functions = relaxed.graph.functions.get(node)
-    if functions is None:  # it is copied into the operands of a product
+    if functions is None:  # the output, or a node that is copied into operands
         return upper - lower > 1e-9 * np.abs(upper)
     return np.logical_or.reduce([function.unstable(lower, upper) for function in functions])
 

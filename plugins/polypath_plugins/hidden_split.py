@@ -4,11 +4,11 @@ In a deep, fully connected network, loose bounds on one layer leave the next one
 no amount of splitting for the output's sake repairs that.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from polypath.bounds import Batch, Interval, Relaxed, condense, propagate
+from polypath.bounds import Batch, Interval, Relaxed, condense
 from polypath.bounds.optimise import objectives, start_knobs
 from polypath.graph import RELU
 from polypath.options import component, require
@@ -16,10 +16,9 @@ from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, pick
 from polypath.search.frontier import join_frontiers
 from polypath.task import Task
-from polypath_plugins.domains import is_affine, unstable
+from polypath_plugins.domains import DeepPoly, is_affine, unstable
 from polypath_plugins.neuron_split import bounded_condensed
-from polypath_plugins.phases import Phases, E
-from polypath_plugins.slopes import Slopes
+from polypath_plugins.phases import Phases
 
 _ROUND = 192  # leaves split at a time
 
@@ -39,25 +38,23 @@ class HiddenSplit:
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
-            bounded_condensed(task, box)
-            boxes, graph = np.array([box]), task.graph
-            layers = [n for n in graph.functions if not is_affine(graph, n) and not graph.linear(n).is_gather]
+            small, boxes = bounded_condensed(task, box), np.array([box])
+            graph, bounds, original = small.graph, small.bounds, task.relaxed(box).bounds
+            layers = [n for n in graph.functions if not (is_affine(graph, n) or graph.linear(n).is_gather)]
             for done, node in enumerate(layers):
-                task.budget.check()
-                relaxed = task.relaxed(box)
+                relaxed = Relaxed.of(graph, small.region, bounds)
                 if not len(neurons := np.flatnonzero(unstable(relaxed, node)[0])):
                     continue
-                budget = task.budget.within(task.budget.remaining() / min(3, len(layers) - done + 1))
-                task.learn(boxes, {node: self._tighten(relaxed, node, neurons, budget)})
+                budget = task.budget.within(task.budget.remaining() / min(3, len(layers) - done))
+                bounds = bounds | {node: self._tighten(relaxed, node, neurons, budget)}
                 wanted = np.unique(task.problem.disjuncts.form[members])[None]
-                batch = Batch(relaxed.region, wanted, task.known(boxes), task.budget)
-                bounds = Slopes(steps=12).bound(graph, batch).bounds
-                task.learn(boxes, bounds)
+                batch = Batch(small.region, wanted, bounds, task.budget)
+                bounds = DeepPoly(screen=True).bound(graph, batch).bounds
+                task.learn(boxes, small.expand(bounds, original))
                 task.refute(members, bounds[graph.output].lower)
-                if E("DBG", 0):
-                    import h; print(round(task.budget.remaining(), 1), end=" "); h.show(graph, bounds)
                 if not len(members := np.intersect1d(members, task.open)):
                     break
+                task.budget.check()
 
     def _tighten(self, relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> Interval:
         small = condense(relaxed.up_to(node), neurons, budget)
@@ -84,7 +81,7 @@ class HiddenSplit:
         column, sign = roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start, roots["sign"][:, 0]
         floor = np.full(goals, np.inf)  # over the leaves that are done with
         ceiling = np.full(goals, enough, np.float32)  # no bound needs, or can have, more than this
-        leaves = phases.improved(roots, 30, enough, budget)
+        leaves = phases.improved(roots, 15, enough, budget)
 
         def retire(batch: Frontier) -> None:
             for start in range(0, len(batch["goal"]), 512):
@@ -99,15 +96,15 @@ class HiddenSplit:
             going = (margin < ceiling[goal]) & ~np.roll(stable, goals // 2)[goal]
             if not going.any():
                 break
+            # Worst leaves first, and more of them on the side of a neuron that is nearer to zero.
             order = np.lexsort((margin, goal))
             order = order[going[order]]
             rank = np.arange(len(order)) - np.searchsorted(goal[order], goal[order])
-            sizes = np.bincount(goal, minlength=goals)[goal[order]]
-            count = max(_ROUND, len(goal) // 8)
-            near = np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2)) + 1e-30)
-            priority = (rank + 1) * (0.1 + np.nan_to_num(near[goal[order]])) ** E("PW", 0)
-            chosen = order[np.argsort(priority, kind="stable")[:count]]
-            chosen = chosen[(rank <= sizes // 3)[np.argsort(priority, kind="stable")[:count]]]
+            worth = rank <= np.bincount(goal, minlength=goals)[goal[order]] // 3
+            order, rank = order[worth], rank[worth]
+            far = np.nan_to_num(np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2))))
+            priority = (rank + 1) * (0.1 + far[goal[order]]) ** 1.5
+            chosen = order[np.argsort(priority)[: max(_ROUND, len(goal) // 8)]]
             rest = np.ones(len(goal), bool)
             rest[chosen] = False
             parts = [pick(leaves, rest)]

@@ -1,25 +1,25 @@
 """Refinement by linear programming over the triangle relaxation."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from polypath.bounds import Condensed, Interval, Relaxed, propagate
-from polypath.resources import Budget
+from polypath.resources import Budget, OutOfTime
 from polypath.task import Declined, Task
 from polypath_plugins.domains import is_affine, unstable
 from polypath_plugins.encoding import Encoding
 from polypath_plugins.neuron_split import bounded_condensed
 from polypath_plugins.programs import Solution, WarmLp
 
-_MAX_ENTRIES = 4_000_000
 
 
-def encodable(task: Task, box: int) -> Condensed:
+def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     """The box's graph, condensed on the best bounds so far, if a solver can take it."""
     small = bounded_condensed(task, box)
-    if sum(small.graph.costs) > 3 * _MAX_ENTRIES:
-        raise Declined("the network is too large for a solver")
+    if sum(small.graph.costs) > max_weights:
+        raise Declined("the network has more than max_weights weights")
     return small
 
 
@@ -36,26 +36,22 @@ class Lp:
     """Linear programs for each unstable neuron's bounds, and then for each disjunct."""
 
     hidden: bool = True
+    max_weights: int = 10_000_000
 
     def run(self, task: Task) -> None:
         disjuncts = task.problem.disjuncts
         for box, members in task.by_box():
             task.budget.check()
-            small = encodable(task, box)
+            small = encodable(task, box, self.max_weights)
             relaxed = small.relaxed()
             if self.hidden:
                 # Leave the disjuncts some of the time, as tighter neurons alone decide nothing.
                 budget = task.budget.within(0.8 * task.budget.remaining())
-                relaxed = propagate(small.graph, small.region, small.bounds, 0, lambda *at, b=budget: _refine(*at, b))  # type: ignore[misc]
-            output = small.graph.output
-            lower = relaxed.bounds[output].lower.copy()
-            lp = WarmLp(Encoding().extend(relaxed, output), task.budget)
-            for form in np.unique(disjuncts.form[members]):
-                bound = lp.minimise(lp.program.encoding.variables[output][form]).bound
-                lower[0, form] = np.clip(bound, lower[0, form], relaxed.bounds[output].upper[0, form])
-            relaxed.set_bounds(output, Interval(lower, relaxed.bounds[output].upper))
-            task.learn(np.array([box]), small.expand(relaxed.bounds, task.relaxed(box).bounds))
-            task.refute(members, lower)
+                refine = functools.partial(_refine, budget=budget)
+                relaxed = propagate(small.graph, small.region, small.bounds, 0, refine)
+                relaxed.set_bounds(small.graph.output, refine(relaxed, small.graph.output))
+                task.learn(np.array([box]), small.expand(relaxed.bounds, task.relaxed(box).bounds))
+                task.refute(members, relaxed.bounds[small.graph.output].lower)
             for disjunct in np.intersect1d(members, task.open):
                 which = np.array([disjunct])
                 found = least_violation(relaxed, disjuncts.form[disjunct], disjuncts.limit[disjunct], task.budget)
@@ -70,8 +66,11 @@ def _refine(relaxed: Relaxed, node: int, budget: Budget) -> Interval:
     if is_affine(relaxed.graph, node) or not len(neurons) or budget.expired():
         return relaxed.bounds[node]
     encoding = Encoding().extend(relaxed, node)
-    lp, (lower, upper) = WarmLp(encoding, Budget(np.inf)), relaxed.bounds[node].map(np.copy)
-    lp.budget = budget
+    lower, upper = relaxed.bounds[node].map(np.copy)
+    try:
+        lp = WarmLp(encoding, budget)
+    except OutOfTime:
+        return relaxed.bounds[node]
     for neuron in neurons:
         variable, ends = int(encoding.variables[node][neuron]), (lower[0, neuron], upper[0, neuron])
         if budget.expired():

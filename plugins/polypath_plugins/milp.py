@@ -25,13 +25,14 @@ class Milp:
 
     solver: Literal["gurobi", "highs"] = "gurobi"
     margin: float = 1e-5
+    max_weights: int = 10_000_000
 
     def __post_init__(self) -> None:
         require(self.margin >= 1e-6, "margin must be at least 1e-6")
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
-            small = encodable(task, box)
+            small = encodable(task, box, self.max_weights)
             for disjunct in np.intersect1d(members, task.open):
                 task.budget.check()
                 which = np.array([disjunct])

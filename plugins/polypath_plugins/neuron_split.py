@@ -1,6 +1,7 @@
 """Branch and bound that splits neurons, with a multiplier for each split."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,23 +33,25 @@ class NeuronSplit:
     branching: NeuronRule = component("branching_rules", "relaxation-loss")
     candidates: int = 4
     steps: int = 4
+    trial: float = math.inf
 
     def __post_init__(self) -> None:
         require(hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons")
-        require(self.steps >= 0 and self.candidates >= 1, "steps and candidates must be positive")
+        require(min(self.steps, self.candidates, self.trial) > 0, "the numbers must be positive")
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
             task.budget.check()
-            key, known = f"neuron-split {box}", task.version(box)
-            if task.memory.get(key, (None,))[0] != (self, known):  # better bounds beat a head start
+            key, method = f"neuron-split {box}", replace(self, trial=1)
+            # An earlier search goes on, unless there are better bounds to start from.
+            if task.memory.get(key, (None,))[0] != (method, task.version(box)):
                 splitter = _Disjuncts(self, task, bounded_condensed(task, box))
-                task.memory[key] = (self, task.version(box)), Search(splitter, members[:, None]), members
+                task.memory[key] = (method, task.version(box)), Search(splitter, members[:, None]), members
             _, search, disjuncts = task.memory[key]
-            run_search(task, search, disjuncts)
+            run_search(task, search, disjuncts, self.trial)
             if task.witness:
                 return
-            if not len(search):
+            if not len(search) and not search.stuck:
                 del task.memory[key]
 
 

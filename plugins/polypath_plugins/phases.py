@@ -1,6 +1,6 @@
 """Sub-problems that fix the phases of neurons: bounding them, and choosing the next split."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,6 @@ from polypath.bounds.optimise import (
     linear_form,
     lower_bounds,
     optimise,
-    relaxed_values,
     side_by_side,
 )
 from polypath.bounds.region import join, split
@@ -22,8 +21,7 @@ from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, pick
 
 _TERMS = ("column", "sign", "limit", "multiplier", "scale")
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+
 
 @dataclass(frozen=True)
 class Phases:
@@ -65,7 +63,7 @@ class Phases:
     def improved(self, batch: Frontier, steps: int, enough: np.ndarray | float, budget: Budget) -> Frontier:
         used = np.flatnonzero(batch["sign"].any(0)).max() + 1
         batch = batch | {key: batch[key][:, :used] for key in _TERMS}
-        schedule = Schedule(steps, E("KR", 0.3), E("MR", 0.4), 0.15 ** (1 / max(steps, 8)))
+        schedule = Schedule(steps, 0.3, 0.4, 0.15 ** (1 / max(steps, 8)))
         rows, margin = optimise(self.steering(batch), self.rows(batch), schedule, enough, budget)
         return batch | {"multiplier": rows.multiplier, "knobs": rows.knobs, "margin": margin}
 
@@ -107,7 +105,7 @@ class Phases:
             both = trials["margin"].reshape(len(parents), tried, 2)
             # Optimisation wins back most of what one child seems to lose, so the better one counts.
             both = np.minimum(both, 0)
-            chosen = np.arange(len(parents)) * tried + (E("MU", 0.85) * both.max(2) + (1 - E("MU", 0.85)) * both.min(2)).argmax(1)
+            chosen = np.arange(len(parents)) * tried + (6 * both.max(2) + both.min(2)).argmax(1)
             return pick(trials, (2 * chosen[:, None] + np.arange(2)).ravel()), leaves, corners
         return self._split(batch, parents, best[:, 0], coefficients, points), leaves, corners
 

@@ -1,5 +1,6 @@
 """Running a search for a task: here at first, and in one process a core once it lasts."""
 
+import math
 import os
 import time
 from dataclasses import replace
@@ -10,35 +11,38 @@ from polypath.resources import OutOfTime
 from polypath.search.frontier import Search
 from polypath.task import Task
 
-_ALONE_SECONDS = 0.12  # starting workers costs about a tenth of this
+_ALONE_SECONDS = 0.06  # starting workers costs about a fifth of this
 
 
-def run_search(task: Task, search: Search, disjuncts: np.ndarray) -> None:
-    """Search until time runs out, and close those of its `disjuncts` that it has finished."""
+def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float = math.inf) -> None:
+    """Search until time runs out, and close those of its `disjuncts` that it has finished.
+
+    A `trial` of so many sub-problems ends sooner if hardly any are being refuted, and later if few
+    are left. The search can be taken up again afterwards.
+    """
     search.keep(task.open)
-    budget, start = task.budget, time.monotonic()
+    budget, start, before = task.budget, time.monotonic(), search.visited
 
-    def report(visited: int, left: int) -> None:
-        task.report(f"{visited:,} sub-problems" + (f", {left:,} open" if left else ""))
+    def going_on(left: int) -> bool:
+        task.report(f"{search.visited:,} sub-problems" + (f", {left:,} open" if left else ""))
+        used, backlog = (search.visited - before) / trial, left / max(1, search.visited)
+        patience = 0.25 if backlog > 0.7 else 1 if backlog > 0.1 else 3
+        return used < patience and not budget.expired()
 
     try:
-        while len(search) and not budget.expired():
-            lasting = time.monotonic() - start > _ALONE_SECONDS and len(search) >= 2 * budget.cores
+        while going_on(len(search)) and len(search) and not task.witness:
+            lasting = time.monotonic() - start > _ALONE_SECONDS and len(search) >= 4 * budget.cores
             if lasting and budget.cores > 1 and budget.remaining() > 0.1 and hasattr(os, "fork"):
                 from polypath.search.workers import Team
 
-                with Team(
-                    search, replace(budget, cores=1, memory=budget.memory // budget.cores)
-                ) as team:
-                    team.run(budget.cores, task.propose, report)
+                each = replace(budget, cores=1, memory=budget.memory // budget.cores)
+                with Team(search, each) as team:
+                    team.run(budget.cores, task.propose, going_on, task.overall)
             else:
                 proposals = search.step(budget)
                 if len(proposals[0]):
                     task.propose(*proposals)
-            report(search.visited, len(search))
-            if task.witness:
-                return
     except OutOfTime:
         pass
-    task.stuck |= bool(search.stuck)
+    task.stuck |= bool(search.stuck) and not budget.expired()
     task.close(np.setdiff1d(disjuncts, search.unfinished()))

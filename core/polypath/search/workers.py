@@ -4,6 +4,7 @@ Each worker has a stack of its own. When one runs dry, the coordinator asks anot
 stack. Only the coordinator replays points and closes disjuncts.
 """
 
+import contextlib
 import os
 import signal
 import time
@@ -18,32 +19,30 @@ import numpy as np
 from polypath.resources import Budget, OutOfTime
 from polypath.search.frontier import Search
 
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 0.03
 
 
 def _work(search: Search, budget: Budget, pipe: Connection) -> None:
-    asked, reported = False, time.monotonic()
+    """Orders are "share", "stop", or sub-problems to work on."""
+    order, reported = None, time.monotonic()
     while True:
-        idle = not len(search) or budget.expired()
-        if idle:
+        if not len(search) or order == "stop" or budget.expired():
             pipe.send(("idle", search.visited, (search.waiting, search.stack, search.stuck)))
             search = replace(search, waiting=search.waiting[:0], stack=[], stuck=set(), visited=0)
-        while idle or pipe.poll():
-            work = pipe.recv()
-            asked = work is None  # a request that comes late has been answered by going idle
-            if work is not None:
-                search.receive(*work)
-                idle = False
-        if asked and len(search) > 1:
-            pipe.send(("half", 0, search.give_half()))
-            asked = False
-        try:
-            proposals = search.step(budget)
-        except OutOfTime:
+            while isinstance(order := pipe.recv(), str):
+                pass  # going idle has answered it
+            search.receive(*order)
             continue
-        if len(proposals[0]) or time.monotonic() > reported + _REPORT_SECONDS:
-            pipe.send(("news", search.visited, (len(search), proposals)))
-            search.visited, reported = 0, time.monotonic()
+        if order == "share" and len(search) > 1:
+            pipe.send(("half", 0, search.give_half()))
+            order = None
+        with contextlib.suppress(OutOfTime):
+            proposals = search.step(budget)
+            if len(proposals[0]) or time.monotonic() > reported + _REPORT_SECONDS:
+                pipe.send(("news", search.visited, (len(search), proposals)))
+                search.visited, reported = 0, time.monotonic()
+        while order != "stop" and pipe.poll():
+            order = pipe.recv()
 
 
 class Team:
@@ -83,27 +82,36 @@ class Team:
         self,
         workers: int,
         propose: Callable[[np.ndarray, np.ndarray], bool],
-        report: Callable[[int, int], None],
+        going_on: Callable[[int], bool],
+        overall: Budget,
     ) -> None:
-        """Afterwards the search holds what is still open, unless a proposal was confirmed."""
-        search = self.search
+        """Afterwards the search holds what is still open.
+
+        Once a proposal is confirmed or the `overall` time is up nobody will ask for that, and all
+        its disjuncts count as unfinished instead.
+        """
+        search, stuck = self.search, set(self.search.stuck)
         shares = [replace(search, stuck=set(), visited=0)]
+        search.stuck = set(search.unfinished().tolist())
         while len(shares) < workers:
             largest = max(shares, key=len)
             waiting, stack = largest.give_half()
             shares.append(replace(largest, waiting=waiting, stack=stack, stuck=set()))
         for share in shares:
             self._start(share)
-        busy = dict(zip(self.processes, map(len, shares), strict=True))  # and how much each has
         search.waiting, search.stack = search.waiting[:0], []
+        busy = dict(zip(self.processes, map(len, shares), strict=True))  # and how much each has
         idle: list[Any] = []
         asked: set[Any] = set()
+        stopping = False
         while busy:
-            while len(asked) < len(idle) and (others := busy.keys() - asked):
+            while not stopping and len(asked) < len(idle) and (others := busy.keys() - asked):
                 asked.add(donor := max(others, key=busy.__getitem__))
-                donor.send(None)
-            for pipe in wait(list(busy)):
-                kind, visited, content = pipe.recv()  # type: ignore[union-attr]
+                donor.send("share")
+            ready: list[Any] = wait(list(busy), min(overall.remaining(), 3600))
+            overall.check()
+            for pipe in ready:
+                kind, visited, content = pipe.recv()
                 search.visited += visited
                 if kind == "error":
                     raise RuntimeError(f"a worker failed with {content}")
@@ -111,16 +119,18 @@ class Team:
                     busy[pipe], proposals = content
                     if len(proposals[0]) and propose(*proposals):
                         return
-                    report(search.visited, sum(busy.values()))
-                    continue
-                asked.discard(pipe)
-                if kind == "half" and idle:
+                elif kind == "half" and idle and not stopping:
                     busy[taker := idle.pop()] = busy[pipe] // 2
                     taker.send(content)
-                    continue
-                search.receive(*content[:2])
+                else:
+                    search.receive(*content[:2])
+                if kind != "news":
+                    asked.discard(pipe)
                 if kind == "idle":
-                    search.stuck |= content[2]
+                    stuck |= content[2]
                     del busy[pipe]
-                    if not self.budget.expired():
-                        idle.append(pipe)
+                    idle.append(pipe)
+            if not stopping and (stopping := not going_on(sum(busy.values()) + len(search))):
+                for pipe in busy:
+                    pipe.send("stop")
+        search.stuck = stuck
