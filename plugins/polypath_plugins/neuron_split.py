@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polypath.bounds import Condensed
-from polypath.bounds.optimise import conjunction
+from polypath.bounds.optimise import conjunction, linear_form
 from polypath.bounds.region import join
 from polypath.options import component, require
 from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, Outcome, Search, pick, run_search
 from polypath.task import Declined, Task
 from polypath_plugins.domains import MultiPath
+from polypath_plugins.neuron_clip import Clipper
 from polypath_plugins.phases import Phases
 
 _ROOT_STEPS = 30
@@ -33,6 +34,8 @@ class NeuronSplit:
     branching: NeuronRule = component("branching_rules", "relaxation-loss")
     candidates: int = 4
     steps: int = 4
+    clip: bool = True
+    rounds: int = 1
     trial: float = math.inf
 
     def __post_init__(self) -> None:
@@ -62,6 +65,8 @@ class _Disjuncts:
         self.steps, self.problem, self.small = settings.steps, task.problem, small
         rows = task.problem.disjuncts.form.shape[1]
         self.phases = Phases(small.graph, small.region, rows, settings.branching, settings.candidates)
+        self.rounds = settings.rounds
+        self.clipper = Clipper(small.relaxed(), task.budget) if settings.clip else None
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
         table, small = self.problem.disjuncts, self.small
@@ -71,13 +76,12 @@ class _Disjuncts:
 
     def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
         phases = self.phases
-        is_root = np.isneginf(batch["margin"]).all()
-        batch = phases.improved(batch, _ROOT_STEPS if is_root else self.steps, 0, budget)
-        alive = ~(batch["margin"] > 0)
-        alive[~alive] = ~(phases.proved(pick(batch, ~alive)) > 0)
-        batch = pick(batch, np.flatnonzero(alive)[np.argsort(-batch["margin"][alive])])
-        if not alive.any():
-            return Outcome(batch)
+        for _ in range(self.rounds):
+            is_root = np.isneginf(batch["margin"]).all()
+            batch = self._unrefuted(phases.improved(batch, _ROOT_STEPS if is_root else self.steps, 0, budget))
+            if not len(batch["margin"]):
+                return Outcome(batch)
+        batch = pick(batch, np.argsort(-batch["margin"]))
         children, leaves, points = phases.branch(batch)
         which, stuck = batch["disjunct"][:, 0], []
         for leaf in np.flatnonzero(leaves):
@@ -87,6 +91,17 @@ class _Disjuncts:
         outputs = phases.graph.single.evaluate(points)[-1]
         which, points = self.problem.promising(which, points, outputs)
         return Outcome(children, np.array(stuck, int), (which, self.small.restore(points)))
+
+    def _unrefuted(self, batch: Frontier) -> Frontier:
+        phases = self.phases
+        if not self.clipper:
+            alive = ~(batch["margin"] > 0)
+            alive[~alive] = ~(phases.proved(pick(batch, ~alive)) > 0)
+            return pick(batch, alive)
+        slope, offset = linear_form(phases.checked(batch), phases.rows(batch))
+        alive = ~(phases.region.minimum(slope, offset) > 0)
+        batch = self.clipper.clip(pick(batch, alive), slope[alive], offset[alive])
+        return pick(batch, ~(batch["below"] > batch["above"]).any(1))
 
     def _refuted(self, leaf: Frontier, point: np.ndarray, budget: Budget) -> bool:
         """With every phase fixed, an LP is exact. If it has a solution, that replaces `point`."""

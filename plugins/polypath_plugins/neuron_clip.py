@@ -1,0 +1,110 @@
+"""Clipping hidden bounds by what a sub-problem's own bound says about its counterexamples.
+
+That bound comes from a linear form c, splits included, which no counterexample makes positive.
+When the bound is nearly good enough, this leaves one corner of the box, where many neurons are
+stable: if w lies below a neuron, then so does w + m * c there, for any multiplier m >= 0.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds import Box, Relaxed
+from polypath.bounds.backward import BOTH_SIGNS, path_knobs, substitute_neurons
+from polypath.graph import RELU
+from polypath.resources import Budget
+from polypath.search import Frontier
+from polypath_plugins.domains import unstable
+import os
+_CACHE = 1 << 16  # numbers worked on at a time
+_MAX_WEIGHTS = 1 << 24
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Forms below some neighbouring neurons and then below their negations, on the inputs they read."""
+
+    columns: np.ndarray  # (neurons,)
+    is_relu: bool
+    inputs: np.ndarray
+    weights: np.ndarray  # (2 * neurons, inputs)
+    constant: np.ndarray  # (2 * neurons,)
+    norms: np.ndarray  # (2 * neurons,)
+    reach: np.ndarray  # (inputs, 2 * neurons) near 1 where a weight is not negligible
+
+
+class Clipper:
+    def __init__(self, relaxed: Relaxed, budget: Budget) -> None:
+        self.region, graph, chunks = relaxed.region, relaxed.graph, []
+        for node in reversed(graph.functions):  # the last layers gain most
+            neurons, places = np.flatnonzero(unstable(relaxed, node)[0]), graph.linear(node).places
+            if places is not None:
+                neurons = neurons[np.argsort(places[neurons], kind="stable")]
+            step = 128 if places is None else 32
+            chunks += [(node, neurons[i : i + step]) for i in range(0, len(neurons), step)]
+        affordable = np.cumsum([2 * len(own) * graph.inputs for _, own in chunks]) <= _MAX_WEIGHTS
+        self.blocks = budget.map(lambda chunk: _block(relaxed, *chunk, budget), chunks[: affordable.sum()])
+
+    def clip(self, batch: Frontier, slope: np.ndarray, offset: np.ndarray) -> Frontier:
+        """Given for each sub-problem a form (batch, inputs) that cannot be positive."""
+        slope, offset = _unit(self.region, slope, offset)
+        sizes = np.abs(slope)
+        total, lows = sizes.sum(1), np.stack([batch["below"], -batch["above"]], 1)
+        gap = np.maximum(total - offset, 0)  # how far the form can rise from its minimum
+        for block in self.blocks:
+            known = lows[:, :, block.columns]
+            own = sizes.take(block.inputs, 1)
+            mass = own @ block.reach + 1e-30
+            share = 1 - gap[:, None] / mass
+            useful = share > float(os.environ.get("SH", 0.1))
+            if block.is_relu:
+                useful &= np.tile((known < 0).all(1), 2)
+            owner, form = np.nonzero(useful)
+            # The best multiplier, if the weights of w and c were unrelated and normal.
+            share = np.minimum(share[useful], 0.999)
+            multiplier = float(os.environ.get("KK", 1)) * share / np.sqrt(1 - share**2) * block.norms[form] / mass[useful]
+            spread = _spread(block.weights, form, slope.take(block.inputs, 1), owner, multiplier)
+            rest = (offset - total + own.sum(1))[owner]  # c's minimum over the other inputs
+            size = (block.norms + np.abs(block.constant))[form] + multiplier * (3 * total + np.abs(offset))[owner]
+            least = rounding.down(block.constant[form] + multiplier * rest - spread, size, slope.shape[1] + 4)
+            side, neuron = np.divmod(form, len(block.columns))
+            lows[owner, side, block.columns[neuron]] = np.fmax(known[owner, side, neuron], least)
+        return batch | {"below": lows[:, 0], "above": -lows[:, 1]}
+
+
+def _spread(w: np.ndarray, form: np.ndarray, c: np.ndarray, owner: np.ndarray, m: np.ndarray) -> np.ndarray:
+    """For each pair, the sum of |w[form] + m * c[owner]|."""
+    result, ones = np.empty_like(m), np.ones(w.shape[1], np.float32)
+    step = max(1, _CACHE // max(1, w.shape[1]))
+    for start in range(0, len(m), step):
+        part = slice(start, start + step)
+        mixed = c.take(owner[part], 0)
+        mixed *= m[part, None]
+        mixed += w.take(form[part], 0)
+        result[part] = np.abs(mixed, out=mixed) @ ones
+    return result
+
+
+def _block(relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> _Block:
+    budget.check()
+    walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_knobs(relaxed, ["area"]))
+    weights, constant = _unit(relaxed.region, *walk.at_input(relaxed, (1, 2, len(neurons))))
+    weights = weights.reshape(2 * len(neurons), -1)
+    inputs = np.flatnonzero(weights.any(0))
+    weights = weights.take(inputs, 1)
+    norms = np.abs(weights).sum(1)
+    reach = np.minimum(1, 4 * np.abs(weights).T * norms / (np.square(weights).sum(1) + 1e-30))
+    columns = relaxed.graph.columns[node].start + neurons
+    is_relu = relaxed.graph.functions[node] == [RELU]
+    return _Block(columns, is_relu, inputs, weights, constant.ravel(), norms, reach)
+
+
+def _unit(region: Box, coefficients: np.ndarray, constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The forms in float32, over the box moved to [-1, 1], and still below what they were."""
+    centre, radius = (part[0] for part in region.ball)
+    sizes = np.abs(coefficients)
+    lost = rounding.gamma(0, np.float32) * (sizes @ radius) + len(radius) * rounding.underflow(np.float32)
+    size = np.abs(constant) + lost + sizes @ np.abs(centre)
+    value = rounding.down(constant + coefficients @ centre - lost, size, len(centre) + 2)
+    return (coefficients * radius).astype(np.float32, "C"), rounding.cast_down(value, np.float32)
