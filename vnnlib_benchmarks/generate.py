@@ -41,7 +41,9 @@ def train(random: np.random.Generator, x: np.ndarray, y: np.ndarray, hidden: lis
             for part, velocity, gradient in zip(layer, speed, gradients, strict=True):
                 velocity[...] = 0.9 * velocity - 0.01 * gradient
                 part += velocity
-    return [(w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers]
+    return [
+        (w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers
+    ]
 
 
 def maximum(layers: Layers, lower: np.ndarray, upper: np.ndarray, row: np.ndarray) -> float:
@@ -56,7 +58,11 @@ def maximum(layers: Layers, lower: np.ndarray, upper: np.ndarray, row: np.ndarra
         z = np.zeros((size, total))
         z[:, start : start + len(weight)] = weight.T
         eye = np.eye(size)
-        blocks.append(np.block([[-z, eye, 0 * eye], [-z, eye, np.diag(-below)], [0 * z, eye, np.diag(-above)]]))
+        blocks.append(
+            np.block(
+                [[-z, eye, 0 * eye], [-z, eye, np.diag(-below)], [0 * z, eye, np.diag(-above)]]
+            )
+        )
         least += [bias, np.full(2 * size, -np.inf)]
         most += [np.full(size, np.inf), bias - below, np.zeros(size)]
         lower, upper, start = np.maximum(centre - radius, 0), above, total
@@ -118,13 +124,18 @@ def to_onnx(layers: Layers) -> onnx.ModelProto:
     nodes, weights, value = [], [], "X"
     for k, layer in enumerate(layers):
         names = [f"W{k}", f"B{k}"]
-        weights += [numpy_helper.from_array(a.astype(np.float32), n) for a, n in zip(layer, names, strict=True)]
+        weights += [
+            numpy_helper.from_array(a.astype(np.float32), n)
+            for a, n in zip(layer, names, strict=True)
+        ]
         last = k == len(layers) - 1
         nodes.append(helper.make_node("Gemm", [value, *names], ["Y" if last else f"Z{k}"]))
         if not last:
             nodes.append(helper.make_node("Relu", [f"Z{k}"], [value := f"H{k}"]))
     sizes = {"X": len(layers[0][0]), "Y": len(layers[-1][1])}
-    x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, s]) for n, s in sizes.items())
+    x, y = (
+        helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, s]) for n, s in sizes.items()
+    )
     graph = helper.make_graph(nodes, "network", [x], [y], weights)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 

@@ -23,7 +23,10 @@ CHAINS = {"deeppoly": "deeppoly", "multipath": "multipath", "lp_all": "multipath
 def radius(model: Path, point: np.ndarray, rows: list[str], chain: str, clip: bool) -> int:
     """In thousandths, by the paper's bisection. `rows` say when each rival output wins."""
     names = [f"X_{i}" for i in range(len(point))] + [f"Y_{j}" for j in range(len(rows) + 1)]
-    fixed = "".join(f"(declare-const {name} Real)" for name in names) + f"(assert (or {' '.join(rows)}))"
+    fixed = (
+        "".join(f"(declare-const {name} Real)" for name in names)
+        + f"(assert (or {' '.join(rows)}))"
+    )
     proved, failed = -1, 1001
     while failed - proved > 1:
         middle = (proved + failed) // 2
@@ -62,7 +65,10 @@ def mnist(data: Path, column: str, step: int = 1) -> Iterator[tuple[int, int]]:
         image, label = images.reshape(-1, 784)[int(row["image"])], labels[int(row["image"])]
         rows = [f"(>= Y_{j} Y_{label})" for j in range(10) if j != label]
         model = data / f"multipath/mnist_{row['network']}.nnet.gz"
-        yield radius(model, image / 255, rows, CHAINS[column], clip=True), round(1000 * float(row[column]))
+        yield (
+            radius(model, image / 255, rows, CHAINS[column], clip=True),
+            round(1000 * float(row[column])),
+        )
 
 
 if __name__ == "__main__":
@@ -74,4 +80,6 @@ if __name__ == "__main__":
             gaps = ours - theirs
             counts = f"{len(gaps):5}{(gaps == 0).sum():7}{(gaps > 0).sum():8}{(gaps < 0).sum():9}"
             seconds = time.perf_counter() - start
-            print(f"{family.__name__:<10}{column:<11}{counts}{abs(gaps).max() / 1000:7}{seconds:9.1f}")
+            print(
+                f"{family.__name__:<10}{column:<11}{counts}{abs(gaps).max() / 1000:7}{seconds:9.1f}"
+            )

@@ -11,19 +11,43 @@ import numpy as np
 from polypath import rounding
 from polypath.graph import Sparse
 from polypath.model.tensor import Tensor, concatenate
-from polypath_specs import Query
+from polypath_specs import Disjuncts, Query
 from polypath_specs.normal_form import Form, round_up
 from polypath_specs.query import GREATER, LESS, And, Comparison, Formula, Monomial, Or, Polynomial
 
 
-def lower_forms(query: Query, forms: Sequence[Form], tensors: Sequence[Tensor]) -> Tensor:
+def lower_forms(
+    query: Query, forms: Sequence[Form], disjuncts: Disjuncts, tensors: Sequence[Tensor]
+) -> Tensor:
     """`tensors` has the flat value of each declaration."""
-    lowering = _Forms(query, tensors)
-    plain = [i for i, form in enumerate(forms) if not isinstance(form, Or)]
-    others = [i for i, form in enumerate(forms) if isinstance(form, Or)]
-    parts = [lowering.polynomials([forms[i] for i in plain])] if plain else []  # type: ignore[misc]
-    parts += [lowering.violation(forms[i]) for i in others]  # type: ignore[arg-type]
-    return concatenate(parts, 0)[np.argsort(plain + others)]
+    written = _Forms(query, tensors)
+    orders = [tensor.builder.orders.get(tensor.expression) for tensor in tensors]
+    logits = _Forms(
+        query,
+        [t if o is None else o.reshape(-1)[t.index] for t, o in zip(tensors, orders, strict=True)],
+    )
+    against_zero = ~np.isin(
+        np.arange(len(forms)), disjuncts.form[(disjuncts.limit != 0) & np.isfinite(disjuncts.limit)]
+    )
+
+    def is_on_logits(number: int) -> bool:
+        """Whether it merely compares two outputs of one softmax."""
+        match forms[number]:
+            case (((a,), x), ((b,), y)) if x == -y and against_zero[number]:
+                own, other = written.owners(np.array([a, b]))
+                if own == other and (order := orders[own]) is not None:
+                    places = tensors[own].index[np.array([a, b]) - written.starts[own]]
+                    return len(set(places // order.shape[-1])) == 1
+        return False
+
+    groups: dict[_Forms, dict[int, Polynomial]] = {written: {}, logits: {}}
+    choices = {number: form for number, form in enumerate(forms) if isinstance(form, Or)}
+    for number, form in enumerate(forms):
+        if not isinstance(form, Or):
+            groups[logits if is_on_logits(number) else written][number] = form
+    parts = [own.polynomials(list(group.values())) for own, group in groups.items() if group]
+    parts += map(written.violation, choices.values())
+    return concatenate(parts, 0)[np.argsort([*groups[written], *groups[logits], *choices])]
 
 
 class _Forms:
@@ -31,8 +55,12 @@ class _Forms:
         self.query, self.tensors = query, tensors
         self.starts = np.array([declaration.start for declaration in query.declarations])
 
+    def owners(self, numbers: np.ndarray) -> np.ndarray:
+        """The declaration of each variable."""
+        return np.searchsorted(self.starts, numbers, "right") - 1
+
     def variables(self, numbers: np.ndarray) -> Tensor:
-        owners = np.searchsorted(self.starts, numbers, "right") - 1
+        owners = self.owners(numbers)
         parts = [self.tensors[k][numbers[owners == k] - self.starts[k]] for k in np.unique(owners)]
         return concatenate(parts, 0)[np.argsort(np.argsort(owners, kind="stable"))]
 

@@ -6,15 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from polypath import rounding
 from polypath.binding import Binding
 from polypath.bounds import Box
 from polypath.forms import lower_forms
 from polypath.graph import Graph
+from polypath.inputs import reduce_inputs
+from polypath.model.fidelity import first_difference
 from polypath.model.lowering import Lowering, lower
-from polypath.model.tensor import Builder, Tensor
-from polypath.witness import Replay
-from polypath_specs import Disjuncts, Query, normal_form
+from polypath.model.tensor import Tensor, concatenate
+from polypath.witness import Replay, flatten
+from polypath_specs import Declaration, Disjuncts, InputError, Query, normal_form
 
 
 @dataclass(frozen=True)
@@ -65,45 +66,51 @@ class Problem:
 def compile_problem(
     query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering]
 ) -> Problem:
-    disjuncts, forms = normal_form(query)
-    if not forms:  # nothing is asked of the outputs: one row that always holds
-        shape, forms = (len(disjuncts), 1), [()]
-        rows = (np.zeros(shape, int), np.ones(shape), np.zeros(shape, bool))
-        disjuncts = Disjuncts(disjuncts.lower, disjuncts.upper, disjuncts.box, *rows)
-    types = [port.dtype for binding in bindings for port in binding.model.inputs]
-    sizes = [d.size for d in query.declarations if d.role == "input"]
-    lower_, upper_ = _widen(disjuncts.lower, disjuncts.upper, types, sizes)
-    least, most = disjuncts.lower.min(0, initial=np.inf), disjuncts.upper.max(0, initial=-np.inf)
-    pinned = (most <= np.nextafter(np.nextafter(least, np.inf), np.inf)) & (len(disjuncts) > 0)
-    pinned[0] &= not pinned.all()
-    free = np.flatnonzero(~pinned)
-    builder = Builder(len(free))
-    inputs = builder.tensor(0)
-    centre = np.zeros(len(pinned))
-    if pinned.any():
-        centre, radius = rounding.centre_radius(lower_.min(0), upper_.max(0))
-        expression = builder.gather(0, np.where(pinned, -1, np.cumsum(~pinned) - 1))
-        expression = replace(
-            expression, bias=np.where(pinned, centre, 0), error=np.where(pinned, radius, 0)
+    original, forms = normal_form(query)
+    empty = not len(original)
+    if empty:  # the models are still checked, on some box
+        box, rows = np.zeros((1, len(query.inputs))), np.zeros((1, 0), int)
+        original = Disjuncts(box, box, np.zeros(1, int), rows, rows + 0.0, rows > 0)
+    if not original.form.size:  # nothing is asked of the outputs: one row that always holds
+        shape, forms = (len(original), 1), [()]
+        original = replace(
+            original, form=np.zeros(shape, int), limit=np.ones(shape), strict=np.zeros(shape, bool)
         )
-        inputs = Tensor(builder, expression, np.arange(len(pinned)))
-    variables = _lower_networks(query, bindings, inputs, rules)
-    graph = builder.graph(lower_forms(query, forms, variables))
-    replay = Replay(query, bindings, disjuncts, free, centre)
-    return Problem(graph, replace(disjuncts, lower=lower_[:, free], upper=upper_[:, free]), replay)
+    dtypes = [
+        port.dtype.char
+        for binding in bindings
+        for port, _ in zip(binding.model.inputs, binding.shapes, strict=True)
+    ]
+    sizes = [declaration.size for binding in bindings for declaration in binding.inputs]
+    inputs, disjuncts = reduce_inputs(original, forms, query.inputs, np.repeat(dtypes, sizes))
+    tensor = inputs.tensor()
+    variables = _lower_networks(query, bindings, tensor, rules)
+    replay = Replay(query, bindings, original, inputs)
+    _check_fidelity(replay, disjuncts, dict(zip(query.declarations, variables, strict=True)))
+    graph = tensor.builder.graph(lower_forms(query, forms, disjuncts, variables))
+    possible = (disjuncts.lower <= disjuncts.upper).all(1)[disjuncts.box] & (not empty)
+    if not possible.all():
+        kept = np.flatnonzero(possible)
+        disjuncts, replay.disjuncts = disjuncts.select(kept), original.select(kept)
+    return Problem(graph, disjuncts, replay)
 
 
-def _widen(
-    lower: np.ndarray, upper: np.ndarray, types: list[np.dtype], sizes: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Take in each bound's nearest number of the input's type, since a witness may lie there."""
-    lower, upper = lower.copy(), upper.copy()
-    for dtype, stop, size in zip(types, np.cumsum(sizes), sizes, strict=True):
-        if dtype.kind == "f":
-            part = np.s_[:, stop - size : stop]
-            lower[part] = np.minimum(lower[part], lower[part].astype(dtype))
-            upper[part] = np.maximum(upper[part], upper[part].astype(dtype))
-    return lower, upper
+def _check_fidelity(
+    replay: Replay, disjuncts: Disjuncts, tensors: Mapping[Declaration, Tensor]
+) -> None:
+    lower, upper = (np.clip(end[0], -1e6, 1e6) for end in (disjuncts.lower, disjuncts.upper))
+    fractions = np.modf(np.arange(3 * len(lower)).reshape(3, -1) ** 2 * 0.7548776662 + 0.4)[0]
+    runs = [replay.run(replay.feeds(0, point)) for point in lower + fractions * (upper - lower)]
+    given = [declaration for binding in replay.bindings for declaration in binding.inputs]
+    points = np.array([replay.inputs.project(flatten(run, given)) for run in runs])
+    for binding in replay.bindings:
+        output = concatenate([tensors[declaration] for declaration in binding.computed], 0)
+        expected = np.array([flatten(run, binding.computed) for run in runs])
+        graph = output.builder.graph(output)
+        if difference := first_difference(graph, points, expected, binding.model.precision):
+            raise InputError(
+                binding.model.source, f"polypath would misread this model: {difference}"
+            )
 
 
 def _lower_networks(

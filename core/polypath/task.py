@@ -6,7 +6,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from polypath.bounds import Batch, Bounds, Condensed, Domain, Estimate, Interval, Relaxed, condense, propagate
+from polypath.bounds import (
+    Batch,
+    Bounds,
+    Condensed,
+    Domain,
+    Estimate,
+    Interval,
+    Relaxed,
+    condense,
+    propagate,
+)
 from polypath.graph import Graph
 from polypath.problem import Problem
 from polypath.resources import Budget
@@ -113,7 +123,9 @@ class Task:
         """The same, condensed. If no earlier stage has bounded the box, `fallback` does so first."""
         boxes = np.array([box])
         if fallback and not self.known(boxes):
-            batch = Batch(self.problem.region(boxes), np.arange(self.graph.outputs)[None], {}, self.budget)
+            batch = Batch(
+                self.problem.region(boxes), np.arange(self.graph.outputs)[None], {}, self.budget
+            )
             bounds = checked_bound(fallback, self.graph, batch).bounds
             relaxed = propagate(self.graph, batch.region, bounds)
             self.learn(boxes, relaxed.bounds)

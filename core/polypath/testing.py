@@ -17,7 +17,10 @@ def random_graph(random: np.random.Generator, functions: Sequence[Function] = (R
     x = builder.tensor(0)
 
     def dense(size: int) -> Tensor:
-        return x.dot(random.normal(size=(x.size, size)) / np.sqrt(x.size)) + random.normal(size=size) / 3
+        return (
+            x.dot(random.normal(size=(x.size, size)) / np.sqrt(x.size))
+            + random.normal(size=size) / 3
+        )
 
     for _ in range(random.integers(1, 5)):
         kind, function = random.integers(4), functions[random.integers(len(functions))]

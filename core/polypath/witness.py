@@ -6,75 +6,72 @@ import numpy as np
 
 from polypath import rounding
 from polypath.binding import Binding
+from polypath.inputs import Inputs
 from polypath.model.runtime import Runtime
 from polypath.result import Variable
-from polypath_specs import Disjuncts, Query, holds
+from polypath_specs import Declaration, Disjuncts, Query, holds
+
+
+Values = dict[Declaration, np.ndarray]
+
+
+def flatten(values: Values, order: Sequence[Declaration]) -> np.ndarray:
+    return np.concatenate([values[declaration].ravel() for declaration in order], dtype=float)
 
 
 class Replay:
     def __init__(
-        self,
-        query: Query,
-        bindings: Sequence[Binding],
-        disjuncts: Disjuncts,
-        free: np.ndarray,
-        pinned: np.ndarray,
+        self, query: Query, bindings: Sequence[Binding], disjuncts: Disjuncts, inputs: Inputs
     ) -> None:
-        """`disjuncts` has its boxes over all the query's inputs, of which the graph takes `free`."""
-        self.query, self.bindings, self.disjuncts = query, bindings, disjuncts
-        self.free, self.pinned = free, pinned
+        """`disjuncts` has its boxes over the query's own inputs."""
+        self.query, self.bindings, self.disjuncts, self.inputs = query, bindings, disjuncts, inputs
         self.runtimes = [Runtime(binding.model, binding.tensors) for binding in bindings]
 
     def name_of(self, graph_input: int) -> str:
-        return self.query.name_of(self.query.inputs[self.free[graph_input]])
+        return self.query.name_of(self.query.inputs[self.inputs.free[graph_input]])
 
     def __call__(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...] | None:
         """The assignment, if the query as written holds at or right beside the point."""
-        box = self.disjuncts.box[disjunct]
-        lower, upper = self.disjuncts.lower[box], self.disjuncts.upper[box]
-        full = self.pinned.copy()
-        full[self.free] = np.nan_to_num(point)
-        tried = None
+        order, tried = self.query.declarations, None
         for strictly in (False, True):
-            feeds = self._feeds(full, lower, upper, strictly)
-            if (key := [x.tobytes() for network in feeds for x in network]) != tried:
-                if assignment := self._judge(feeds):
-                    return assignment
-                tried = key
+            feeds = self.feeds(disjunct, point, strictly)
+            if tried == (tried := [value.tobytes() for value in feeds.values()]):
+                break
+            values = self.run(feeds)
+            exact = [d.role != "input" and d.element_type == "real" for d in order]
+            types = [
+                None if real else values[d].dtype for d, real in zip(order, exact, strict=True)
+            ]
+            if holds(self.query, flatten(values, order), types):
+                declared = self.query.version != "1.0"
+                return tuple(
+                    Variable(
+                        d.name, d.element_type if declared else values[d].dtype.name, values[d]
+                    )
+                    for d in order
+                )
         return None
 
-    def _feeds(
-        self, point: np.ndarray, lower: np.ndarray, upper: np.ndarray, strictly: bool
-    ) -> list[list[np.ndarray]]:
-        feeds: list[list[np.ndarray]] = []
-        start = 0
+    def feeds(self, disjunct: int, point: np.ndarray, strictly: bool = False) -> Values:
+        """A point of the graph's inputs, as the models take it."""
+        box = self.disjuncts.box[disjunct]
+        full = self.inputs.restore(np.nan_to_num(point.astype(float)))
+        ends = np.array([full, self.disjuncts.lower[box], self.disjuncts.upper[box]])
+        feeds, start = {}, 0
         for binding in self.bindings:
-            feeds.append([])
-            for port, shape, declared in zip(
+            for port, shape, own in zip(
                 binding.model.inputs, binding.shapes, binding.inputs, strict=True
             ):
-                part = slice(start, start := start + declared.size)
-                value = _inside(point[part], lower[part], upper[part], port.dtype, strictly)
-                feeds[-1].append(value.reshape(shape))
+                value, lower, upper = ends[:, start : (start := start + own.size)]
+                feeds[own] = _inside(value, lower, upper, port.dtype, strictly).reshape(shape)
         return feeds
 
-    def _judge(self, feeds: list[list[np.ndarray]]) -> tuple[Variable, ...] | None:
-        values, types = {}, {}
-        for binding, runtime, inputs in zip(self.bindings, self.runtimes, feeds, strict=True):
-            for declaration, value in zip(binding.inputs, inputs, strict=True):
-                values[declaration], types[declaration] = value, value.dtype
-            for declaration, value in zip(binding.computed, runtime(inputs), strict=True):
-                values[declaration] = value
-                types[declaration] = None if declaration.element_type == "real" else value.dtype
-        order = self.query.declarations
-        flat = np.concatenate([values[declaration].ravel() for declaration in order], dtype=float)
-        if not holds(self.query, flat, [types[declaration] for declaration in order]):
-            return None
-        declared = self.query.version != "1.0"
-        return tuple(
-            Variable(d.name, d.element_type if declared else values[d].dtype.name, values[d])
-            for d in order
-        )
+    def run(self, feeds: Values) -> Values:
+        values = dict(feeds)
+        for binding, runtime in zip(self.bindings, self.runtimes, strict=True):
+            results = runtime([feeds[declaration] for declaration in binding.inputs])
+            values.update(zip(binding.computed, results, strict=True))
+        return values
 
 
 def _inside(

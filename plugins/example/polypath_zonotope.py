@@ -24,9 +24,15 @@ class Shape:
         return np.abs(self.terms).sum(0) + self.error
 
     def interval(self) -> Interval:
-        radius, size, count = np.abs(self.terms[1:]).sum(0) + self.error, self.size(), len(self.terms)
+        radius, size, count = (
+            np.abs(self.terms[1:]).sum(0) + self.error,
+            self.size(),
+            len(self.terms),
+        )
         centre = self.terms[0]
-        return Interval(rounding.down(centre - radius, size, count), rounding.up(centre + radius, size, count))
+        return Interval(
+            rounding.down(centre - radius, size, count), rounding.up(centre + radius, size, count)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,9 @@ class Zonotope:
         new = np.zeros((len(neurons), *radius.shape))
         new[np.arange(len(neurons)), :, neurons] = radius[:, neurons].T
         rest = radius - new.sum(0)
-        return Shape(np.concatenate([padded(shape.terms, used), new]), rounding.up(shape.error + rest))
+        return Shape(
+            np.concatenate([padded(shape.terms, used), new]), rounding.up(shape.error + rest)
+        )
 
 
 def padded(terms: np.ndarray, count: int) -> np.ndarray:
@@ -73,7 +81,9 @@ def through_linear(node: Linear, shapes: list[Shape], count: int) -> Shape:
     return Shape(terms, error + slack)
 
 
-def through_activation(node: Activation, shape: Shape, bounds: Interval) -> tuple[Shape, np.ndarray]:
+def through_activation(
+    node: Activation, shape: Shape, bounds: Interval
+) -> tuple[Shape, np.ndarray]:
     """f(z) lies from `low` to `high` above slope * z: the shape of the middle, and the radius."""
     slope, low, high = node.function.relax(*bounds).band(*bounds)
     middle, radius = rounding.centre_radius(low, high)

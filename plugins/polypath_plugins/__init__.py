@@ -61,6 +61,13 @@ def polypath_lowerings() -> dict[str, Callable[..., Any]]:
 
 
 @hookimpl
+def polypath_activations() -> dict[str, Callable[..., Any]]:
+    from polypath_plugins.activations import ACTIVATIONS
+
+    return ACTIVATIONS
+
+
+@hookimpl
 def polypath_presets() -> dict[str, str]:
     files = sorted(Path(__file__).with_name("presets").glob("*.toml"))
     return {file.stem: file.read_text("utf-8") for file in files}

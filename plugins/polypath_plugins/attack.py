@@ -21,7 +21,10 @@ class Attack:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(min(self.restarts, self.steps, self.samples) >= 1, "restarts, steps and samples must be 1 or more")
+        require(
+            min(self.restarts, self.steps, self.samples) >= 1,
+            "restarts, steps and samples must be 1 or more",
+        )
         require(self.seed >= 0, "seed may not be negative")
 
     def run(self, task: Task) -> None:
@@ -59,7 +62,12 @@ class Attack:
         )
 
     def _starts(
-        self, task: Task, which: np.ndarray, origin: np.ndarray, width: np.ndarray, random: np.random.Generator
+        self,
+        task: Task,
+        which: np.ndarray,
+        origin: np.ndarray,
+        width: np.ndarray,
+        random: np.random.Generator,
     ) -> np.ndarray:
         """Positions from 0 to 1 across each box. Some hug the centre, and others the faces."""
         spread = np.float32([0.1, 1, 1.5, 3])[np.arange(len(which)) % 4, None]
@@ -88,7 +96,10 @@ class Attack:
         position = self._starts(task, which, origin, width, random)
         best, least = position.copy(), np.full(len(which), np.inf)
         rates = np.geomspace(1, 1 / max(3, self.steps), self.steps, dtype=np.float32)
-        stride = 0.3 * np.float32(0.25) ** (np.arange(len(which)) % (3 if self.samples > 1 else 1))[:, None]
+        # Runs differ in their stride, and in how many of a conjunction's rows they chase at once.
+        shortest, longest = (0.2, 2) if self.samples == 1 else (0.02, 0.3)
+        stride = shortest * (longest / shortest) ** random.random((len(which), 1), np.float32)
+        focus = np.arange(len(which)) % 2 / 2
         cells = (np.arange(len(which))[:, None], problem.disjuncts.form[which])
         momentum, successes = np.zeros_like(position), 0
         for rate in (*rates, 0):
@@ -101,7 +112,7 @@ class Attack:
             if not rate or successes > 2 or task.budget.expired():
                 break
             weights = np.zeros_like(values[-1])
-            np.add.at(weights, cells, rows >= np.minimum(violation, violation / 2)[:, None])
+            np.add.at(weights, cells, rows >= np.minimum(violation, violation * focus)[:, None])
             gradient = graph.gradient(values, weights) * width
             momentum *= 0.5
             momentum += gradient / (np.abs(gradient).mean(1, keepdims=True) + 1e-30)

@@ -80,8 +80,13 @@ class Encoding:
             self.variables[index] = h = self.add_variables(least, most)
             for knob in (0.0, 0.5, 1.0):
                 lines = [part[0] for part in relaxation.lines(relaxation.knob(knob))]
-                for slopes, limits in ((lines[0], (lines[1], np.inf)), (lines[2], (-np.inf, lines[3]))):
-                    operands = zip(z.reshape(-1, node.size), -slopes.reshape(-1, node.size), strict=True)
+                for slopes, limits in (
+                    (lines[0], (lines[1], np.inf)),
+                    (lines[2], (-np.inf, lines[3])),
+                ):
+                    operands = zip(
+                        z.reshape(-1, node.size), -slopes.reshape(-1, node.size), strict=True
+                    )
                     self.add_rows([(h, 1.0), *operands], *limits)
             return
         open_ = RELU.unstable(lower, upper)
@@ -102,7 +107,9 @@ class Encoding:
         """Encode the nodes up to and including `stop`."""
         for index in range(len(self.variables), stop + 1):
             if index == 0:
-                self.variables[0] = self.add_variables(relaxed.region.lower[0], relaxed.region.upper[0])
+                self.variables[0] = self.add_variables(
+                    relaxed.region.lower[0], relaxed.region.upper[0]
+                )
             elif index in relaxed.graph.activations:
                 self.add_activation(relaxed, index, exact)
             else:
@@ -129,7 +136,11 @@ class Encoding:
         products, count = duals[rows] * weights, len(self.lower)
         reduced = cost - np.bincount(variables, products, count)
         size = np.maximum(np.abs(self.lower), np.abs(self.upper))
-        value = duals @ limit - np.abs(duals) @ self.error + reduced @ np.where(reduced > 0, self.lower, self.upper)
+        value = (
+            duals @ limit
+            - np.abs(duals) @ self.error
+            + reduced @ np.where(reduced > 0, self.lower, self.upper)
+        )
         total = np.abs(duals) @ (np.abs(limit) + self.error)
         total += (np.abs(cost) + np.bincount(variables, np.abs(products), count) + 1e-290) @ size
         return float(rounding.down(np.asarray(value), total, count + 2 * len(limit)))

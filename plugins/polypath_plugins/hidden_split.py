@@ -33,14 +33,20 @@ class HiddenSplit:
     steps: int = 4
 
     def __post_init__(self) -> None:
-        require(hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons")
-        require(min(self.subproblems, self.candidates, self.steps) >= 1, "the numbers must be positive")
+        require(
+            hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons"
+        )
+        require(
+            min(self.subproblems, self.candidates, self.steps) >= 1, "the numbers must be positive"
+        )
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
             small, boxes = bounded_condensed(task, box), np.array([box])
             graph, bounds, original = small.graph, small.bounds, task.relaxed(box).bounds
-            layers = [n for n in graph.functions if not (is_affine(graph, n) or graph.linear(n).is_gather)]
+            layers = [
+                n for n in graph.functions if not (is_affine(graph, n) or graph.linear(n).is_gather)
+            ]
             for done, node in enumerate(layers):
                 relaxed = Relaxed.of(graph, small.region, bounds)
                 if not len(neurons := np.flatnonzero(unstable(relaxed, node)[0])):
@@ -56,11 +62,17 @@ class HiddenSplit:
                     break
                 task.budget.check()
 
-    def _tighten(self, relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> Interval:
+    def _tighten(
+        self, relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget
+    ) -> Interval:
         small = condense(relaxed.up_to(node), neurons, budget)
         phases = Phases(small.graph, small.region, 1, self.branching, self.candidates)
         enough = 0 if relaxed.graph.functions[node] == [RELU] else np.inf
-        parts = [part for k in range(budget.cores) if len(part := np.arange(k, len(neurons), budget.cores))]
+        parts = [
+            part
+            for k in range(budget.cores)
+            if len(part := np.arange(k, len(neurons), budget.cores))
+        ]
 
         def search(part: np.ndarray) -> np.ndarray:
             columns = np.tile(part, 2) + small.graph.columns[small.graph.output].start
@@ -72,13 +84,21 @@ class HiddenSplit:
         lower, upper = relaxed.bounds[node].map(np.copy)
         for part, found in zip(parts, budget.map(search, parts), strict=True):
             own, (least, most) = neurons[part], found.reshape(2, -1)
-            lower[0, own], upper[0, own] = np.fmax(lower[0, own], least), np.fmin(upper[0, own], -most)
+            lower[0, own], upper[0, own] = (
+                np.fmax(lower[0, own], least),
+                np.fmin(upper[0, own], -most),
+            )
         return Interval(lower, upper)
 
-    def _best_first(self, phases: Phases, roots: Frontier, enough: float, allowance: int, budget: Budget) -> np.ndarray:
+    def _best_first(
+        self, phases: Phases, roots: Frontier, enough: float, allowance: int, budget: Budget
+    ) -> np.ndarray:
         """A lower bound for each root: the least over its leaves, of which the worst get split."""
         goals = len(roots["goal"])
-        column, sign = roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start, roots["sign"][:, 0]
+        column, sign = (
+            roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start,
+            roots["sign"][:, 0],
+        )
         floor = np.full(goals, np.inf)  # over the leaves that are done with
         ceiling = np.full(goals, enough, np.float32)  # no bound needs, or can have, more than this
         leaves = phases.improved(roots, 15, enough, budget)
@@ -102,7 +122,9 @@ class HiddenSplit:
             rank = np.arange(len(order)) - np.searchsorted(goal[order], goal[order])
             worth = rank <= np.bincount(goal, minlength=goals)[goal[order]] // 3
             order, rank = order[worth], rank[worth]
-            far = np.nan_to_num(np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2))))
+            far = np.nan_to_num(
+                np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2)))
+            )
             priority = (rank + 1) * (0.1 + far[goal[order]]) ** 1.5
             chosen = order[np.argsort(priority)[: max(_ROUND, len(goal) // 8)]]
             rest = np.ones(len(goal), bool)
@@ -115,7 +137,9 @@ class HiddenSplit:
                 values = phases.graph.single.evaluate(corners)[-1]
                 np.minimum(ceiling, (values[:, column] * sign).min(0), out=ceiling)
                 if len(children["goal"]):
-                    parts.append(phases.improved(children, self.steps, ceiling[children["goal"]], budget))
+                    parts.append(
+                        phases.improved(children, self.steps, ceiling[children["goal"]], budget)
+                    )
                 allowance -= len(children["goal"])
             leaves = join_frontiers(parts)
         retire(leaves)

@@ -106,7 +106,8 @@ class _Boxes:
             "upper": np.minimum(pairs.upper[members].max(1), batch["upper"][worst.owner]),
             "below": below[worst.owner],
             "above": above[worst.owner],
-            "precise": precise[0] | ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)[members].all(1),
+            "precise": precise[0]
+            | ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)[members].all(1),
         }
         rows = np.zeros((len(worst), graph.outputs), dtype)
         cells = (np.arange(len(worst))[:, None], self.problem.disjuncts.form[worst.disjunct])

@@ -14,7 +14,6 @@ from polypath_plugins.neuron_split import bounded_condensed
 from polypath_plugins.programs import Solution, WarmLp
 
 
-
 def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     """The box's graph, condensed on the best bounds so far, if a solver can take it."""
     small = bounded_condensed(task, box)
@@ -23,7 +22,9 @@ def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     return small
 
 
-def least_violation(relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, budget: Budget) -> Solution:
+def least_violation(
+    relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, budget: Budget
+) -> Solution:
     """Minimise a disjunct's largest `output - limit` over the relaxation. The point is an input."""
     encoding = Encoding().extend(relaxed, relaxed.graph.output)
     violation = encoding.add_violation(encoding.variables[relaxed.graph.output][form], limit)
@@ -54,10 +55,14 @@ class Lp:
                 task.refute(members, relaxed.bounds[small.graph.output].lower)
             for disjunct in np.intersect1d(members, task.open):
                 which = np.array([disjunct])
-                found = least_violation(relaxed, disjuncts.form[disjunct], disjuncts.limit[disjunct], task.budget)
+                found = least_violation(
+                    relaxed, disjuncts.form[disjunct], disjuncts.limit[disjunct], task.budget
+                )
                 if found.bound > 0:
                     task.close(which)
-                elif found.point is not None and task.propose(which, small.restore(found.point[None])):
+                elif found.point is not None and task.propose(
+                    which, small.restore(found.point[None])
+                ):
                     return
 
 

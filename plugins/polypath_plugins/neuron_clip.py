@@ -16,7 +16,7 @@ from polypath.graph import RELU
 from polypath.resources import Budget
 from polypath.search import Frontier
 from polypath_plugins.domains import unstable
-import os
+
 _CACHE = 1 << 16  # numbers worked on at a time
 _MAX_WEIGHTS = 1 << 24
 
@@ -44,7 +44,9 @@ class Clipper:
             step = 128 if places is None else 32
             chunks += [(node, neurons[i : i + step]) for i in range(0, len(neurons), step)]
         affordable = np.cumsum([2 * len(own) * graph.inputs for _, own in chunks]) <= _MAX_WEIGHTS
-        self.blocks = budget.map(lambda chunk: _block(relaxed, *chunk, budget), chunks[: affordable.sum()])
+        self.blocks = budget.map(
+            lambda chunk: _block(relaxed, *chunk, budget), chunks[: affordable.sum()]
+        )
 
     def clip(self, batch: Frontier, slope: np.ndarray, offset: np.ndarray) -> Frontier:
         """Given for each sub-problem a form (batch, inputs) that cannot be positive."""
@@ -57,23 +59,29 @@ class Clipper:
             own = sizes.take(block.inputs, 1)
             mass = own @ block.reach + 1e-30
             share = 1 - gap[:, None] / mass
-            useful = share > float(os.environ.get("SH", 0.1))
+            useful = share > 0.1
             if block.is_relu:
                 useful &= np.tile((known < 0).all(1), 2)
             owner, form = np.nonzero(useful)
             # The best multiplier, if the weights of w and c were unrelated and normal.
             share = np.minimum(share[useful], 0.999)
-            multiplier = float(os.environ.get("KK", 1)) * share / np.sqrt(1 - share**2) * block.norms[form] / mass[useful]
+            multiplier = share / np.sqrt(1 - share**2) * block.norms[form] / mass[useful]
             spread = _spread(block.weights, form, slope.take(block.inputs, 1), owner, multiplier)
             rest = (offset - total + own.sum(1))[owner]  # c's minimum over the other inputs
-            size = (block.norms + np.abs(block.constant))[form] + multiplier * (3 * total + np.abs(offset))[owner]
-            least = rounding.down(block.constant[form] + multiplier * rest - spread, size, slope.shape[1] + 4)
+            size = (block.norms + np.abs(block.constant))[form] + multiplier * (
+                3 * total + np.abs(offset)
+            )[owner]
+            least = rounding.down(
+                block.constant[form] + multiplier * rest - spread, size, slope.shape[1] + 4
+            )
             side, neuron = np.divmod(form, len(block.columns))
             lows[owner, side, block.columns[neuron]] = np.fmax(known[owner, side, neuron], least)
         return batch | {"below": lows[:, 0], "above": -lows[:, 1]}
 
 
-def _spread(w: np.ndarray, form: np.ndarray, c: np.ndarray, owner: np.ndarray, m: np.ndarray) -> np.ndarray:
+def _spread(
+    w: np.ndarray, form: np.ndarray, c: np.ndarray, owner: np.ndarray, m: np.ndarray
+) -> np.ndarray:
     """For each pair, the sum of |w[form] + m * c[owner]|."""
     result, ones = np.empty_like(m), np.ones(w.shape[1], np.float32)
     step = max(1, _CACHE // max(1, w.shape[1]))
@@ -100,11 +108,15 @@ def _block(relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> 
     return _Block(columns, is_relu, inputs, weights, constant.ravel(), norms, reach)
 
 
-def _unit(region: Box, coefficients: np.ndarray, constant: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unit(
+    region: Box, coefficients: np.ndarray, constant: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The forms in float32, over the box moved to [-1, 1], and still below what they were."""
     centre, radius = (part[0] for part in region.ball)
     sizes = np.abs(coefficients)
-    lost = rounding.gamma(0, np.float32) * (sizes @ radius) + len(radius) * rounding.underflow(np.float32)
+    lost = rounding.gamma(0, np.float32) * (sizes @ radius) + len(radius) * rounding.underflow(
+        np.float32
+    )
     size = np.abs(constant) + lost + sizes @ np.abs(centre)
     value = rounding.down(constant + coefficients @ centre - lost, size, len(centre) + 2)
     return (coefficients * radius).astype(np.float32, "C"), rounding.cast_down(value, np.float32)

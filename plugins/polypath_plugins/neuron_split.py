@@ -32,14 +32,15 @@ class NeuronSplit:
     """Complete search over the phases of neurons. It suits any number of inputs."""
 
     branching: NeuronRule = component("branching_rules", "relaxation-loss")
-    candidates: int = 4
+    candidates: int = 2
     steps: int = 4
     clip: bool = True
-    rounds: int = 1
     trial: float = math.inf
 
     def __post_init__(self) -> None:
-        require(hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons")
+        require(
+            hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons"
+        )
         require(min(self.steps, self.candidates, self.trial) > 0, "the numbers must be positive")
 
     def run(self, task: Task) -> None:
@@ -49,7 +50,11 @@ class NeuronSplit:
             # An earlier search goes on, unless there are better bounds to start from.
             if task.memory.get(key, (None,))[0] != (method, task.version(box)):
                 splitter = _Disjuncts(self, task, bounded_condensed(task, box))
-                task.memory[key] = (method, task.version(box)), Search(splitter, members[:, None]), members
+                task.memory[key] = (
+                    (method, task.version(box)),
+                    Search(splitter, members[:, None]),
+                    members,
+                )
             _, search, disjuncts = task.memory[key]
             run_search(task, search, disjuncts, self.trial)
             if task.witness:
@@ -64,21 +69,26 @@ class _Disjuncts:
     def __init__(self, settings: NeuronSplit, task: Task, small: Condensed) -> None:
         self.steps, self.problem, self.small = settings.steps, task.problem, small
         rows = task.problem.disjuncts.form.shape[1]
-        self.phases = Phases(small.graph, small.region, rows, settings.branching, settings.candidates)
-        self.rounds = settings.rounds
+        self.phases = Phases(
+            small.graph, small.region, rows, settings.branching, settings.candidates
+        )
         self.clipper = Clipper(small.relaxed(), task.budget) if settings.clip else None
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
         table, small = self.problem.disjuncts, self.small
         form, limit = table.form[disjuncts[:, 0]], table.limit[disjuncts[:, 0]]
-        rows = conjunction(small.relaxed(), form, limit, small.bounds[small.graph.output].lower[0, form])
+        rows = conjunction(
+            small.relaxed(), form, limit, small.bounds[small.graph.output].lower[0, form]
+        )
         return self.phases.roots(rows, small.bounds) | {"disjunct": disjuncts}
 
     def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
         phases = self.phases
-        for _ in range(self.rounds):
+        for _ in range(2 if self.clipper else 1):  # clipped bounds pay before the next split
             is_root = np.isneginf(batch["margin"]).all()
-            batch = self._unrefuted(phases.improved(batch, _ROOT_STEPS if is_root else self.steps, 0, budget))
+            batch = self._unrefuted(
+                phases.improved(batch, _ROOT_STEPS if is_root else self.steps, 0, budget)
+            )
             if not len(batch["margin"]):
                 return Outcome(batch)
         batch = pick(batch, np.argsort(-batch["margin"]))
@@ -108,7 +118,9 @@ class _Disjuncts:
         from polypath_plugins.lp import least_violation
 
         table, disjunct = self.problem.disjuncts, leaf["disjunct"][0, 0]
-        found = least_violation(self.phases.checked(leaf), table.form[disjunct], table.limit[disjunct], budget)
+        found = least_violation(
+            self.phases.checked(leaf), table.form[disjunct], table.limit[disjunct], budget
+        )
         budget.check()  # an LP that ran out of time says nothing about being stuck
         if found.point is not None:
             point[:] = found.point

@@ -58,9 +58,15 @@ class Phases:
 
     def proved(self, batch: Frontier) -> np.ndarray:
         """Lower bounds that include their rounding error."""
-        return lower_bounds(self.checked(batch), self.rows(batch)) if len(batch["sign"]) else np.zeros(0)
+        return (
+            lower_bounds(self.checked(batch), self.rows(batch))
+            if len(batch["sign"])
+            else np.zeros(0)
+        )
 
-    def improved(self, batch: Frontier, steps: int, enough: np.ndarray | float, budget: Budget) -> Frontier:
+    def improved(
+        self, batch: Frontier, steps: int, enough: np.ndarray | float, budget: Budget
+    ) -> Frontier:
         used = np.flatnonzero(batch["sign"].any(0)).max() + 1
         batch = batch | {key: batch[key][:, :used] for key in _TERMS}
         schedule = Schedule(steps, 0.3, 0.4, 0.15 ** (1 / max(steps, 8)))
@@ -85,22 +91,32 @@ class Phases:
         """
         graph, count = self.graph, len(batch["sign"])
         relaxed, rows = self.steering(batch), self.rows(batch)
-        tape = {i: np.zeros((count, node.size), np.float32) for i, node in graph.activations.items()}
-        corners = relaxed.region.corner(linear_form(relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs)), tape)[0])
+        tape = {
+            i: np.zeros((count, node.size), np.float32) for i, node in graph.activations.items()
+        }
+        corners = relaxed.region.corner(
+            linear_form(relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs)), tape)[0]
+        )
         if not tape:
             return pick(batch, slice(0)), np.ones(count, bool), corners
         nodes = graph.activations.values()
         free = np.hstack([node.function.unstable(*relaxed.bounds[node.source]) for node in nodes])
-        points = np.hstack([node.function.split_point(*relaxed.bounds[node.source]) for node in nodes])
+        points = np.hstack(
+            [node.function.split_point(*relaxed.bounds[node.source]) for node in nodes]
+        )
         scores = np.where(free, np.nan_to_num(self.rule.score_neurons(relaxed, tape)), -np.inf)
         leaves, tried = ~free.any(1), min(self.candidates, free.shape[1])
         best = np.argpartition(-scores, tried - 1, 1)[:, :tried]
         best = np.where(np.take_along_axis(free, best, 1), best, scores.argmax(1)[:, None])[~leaves]
         parents, coefficients = np.flatnonzero(~leaves), side_by_side(graph, tape, count)
         if tried > 1 and len(parents):
-            trials = self._split(batch, np.repeat(parents, tried), best.ravel(), coefficients, points)
+            trials = self._split(
+                batch, np.repeat(parents, tried), best.ravel(), coefficients, points
+            )
             relaxed, rows = self.steering(trials), self.rows(trials)
-            slope, constant = linear_form(relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs)))
+            slope, constant = linear_form(
+                relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs))
+            )
             trials["margin"] = relaxed.region.minimum(slope, constant)
             both = trials["margin"].reshape(len(parents), tried, 2)
             # Optimisation wins back most of what one child seems to lose, so the better one counts.
@@ -110,13 +126,21 @@ class Phases:
         return self._split(batch, parents, best[:, 0], coefficients, points), leaves, corners
 
     def _split(
-        self, batch: Frontier, parents: np.ndarray, operands: np.ndarray, coefficients: np.ndarray, points: np.ndarray
+        self,
+        batch: Frontier,
+        parents: np.ndarray,
+        operands: np.ndarray,
+        coefficients: np.ndarray,
+        points: np.ndarray,
     ) -> Frontier:
         """Two children for each: first where the operand is below its split point, then above."""
         parents, operands = np.repeat(parents, 2), np.repeat(operands, 2)
         children, own = pick(batch, parents), np.arange(len(parents))
         sign = np.tile(np.int8([1, -1]), len(parents) // 2)
-        (column, knob, is_relu), point = (a[operands] for a in self._operands), points[parents, operands]
+        (column, knob, is_relu), point = (
+            (a[operands] for a in self._operands),
+            points[parents, operands],
+        )
         children["above"][own[::2], column[::2]] = point[::2]
         children["below"][own[1::2], column[1::2]] = point[1::2]
         a, slope = coefficients[parents, knob], children["knobs"][own, knob]

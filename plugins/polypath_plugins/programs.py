@@ -32,10 +32,14 @@ class Program:
         weights /= self.scale[rows]
         # Names sort in this order, and a solver's columns follow the names.
         self.variables = [
-            self.problem.add_variable(f"v{i:08}", 0, 1, pulp.LpInteger if i in binary else pulp.LpContinuous)
+            self.problem.add_variable(
+                f"v{i:08}", 0, 1, pulp.LpInteger if i in binary else pulp.LpContinuous
+            )
             for i in range(len(width))
         ]
-        terms = list(zip(map(self.variables.__getitem__, columns.tolist()), weights.tolist(), strict=True))
+        terms = list(
+            zip(map(self.variables.__getitem__, columns.tolist()), weights.tolist(), strict=True)
+        )
         edges = np.searchsorted(rows, np.arange(count + 1)).tolist()
         least, most = ((limit - shift) / self.scale for limit in (encoding.least, encoding.most))
         for row in range(count):
@@ -68,7 +72,9 @@ class WarmLp:
     def __init__(self, encoding: Encoding, budget: Budget) -> None:
         self.program, self.budget = Program(encoding, budget), budget
         self.program.set_objective(None)
-        self.program.problem.solve(pulp.HiGHS(msg=False, threads=1, presolve="off", simplex_iteration_limit=0))
+        self.program.problem.solve(
+            pulp.HiGHS(msg=False, threads=1, presolve="off", simplex_iteration_limit=0)
+        )
         self.highs = self.program.problem.solverModel
         self.highs.setOptionValue("simplex_iteration_limit", 2**31 - 1)
 
@@ -87,7 +93,9 @@ class WarmLp:
             cost[variable] = sign
             duals = np.asarray(solution.row_dual) / program.scale * program.width[variable]
             solved = status == highspy.HighsModelStatus.kOptimal
-            result = Solution(encoding.minimum(cost, duals), program.point(solution.col_value) if solved else None)
+            result = Solution(
+                encoding.minimum(cost, duals), program.point(solution.col_value) if solved else None
+            )
         highs.changeColCost(variable, 0)
         return result
 
@@ -102,20 +110,31 @@ def solve_gurobi(program: Program, target: float, budget: Budget) -> Answer:
     import gurobipy
 
     with gurobipy.Env(params={"OutputFlag": 0}) as environment:
-        options = {"BestObjStop": target, "Threads": budget.cores, "IntFeasTol": 1e-7, "FeasibilityTol": 1e-7}
-        solver = pulp.GUROBI(msg=False, timeLimit=min(budget.remaining(), 1e9), env=environment, **options)
+        options = {
+            "BestObjStop": target,
+            "Threads": budget.cores,
+            "IntFeasTol": 1e-7,
+            "FeasibilityTol": 1e-7,
+        }
+        solver = pulp.GUROBI(
+            msg=False, timeLimit=min(budget.remaining(), 1e9), env=environment, **options
+        )
         try:
             program.problem.solve(solver)
             model = program.problem.solverModel
             point = program.point(model.getAttr("X", model.getVars())) if model.SolCount else None
-            return Answer(model.Status in (gurobipy.GRB.INFEASIBLE, gurobipy.GRB.INF_OR_UNBD), point)
+            return Answer(
+                model.Status in (gurobipy.GRB.INFEASIBLE, gurobipy.GRB.INF_OR_UNBD), point
+            )
         finally:
             solver.close()
 
 
 def solve_highs(program: Program, target: float, budget: Budget) -> Answer:
     options = {"objective_target": target, "mip_feasibility_tolerance": 1e-7}
-    program.problem.solve(pulp.HiGHS(msg=False, timeLimit=min(budget.remaining(), 1e9), threads=1, **options))
+    program.problem.solve(
+        pulp.HiGHS(msg=False, timeLimit=min(budget.remaining(), 1e9), threads=1, **options)
+    )
     highs = program.problem.solverModel
     solution = highs.getSolution()
     point = program.point(solution.col_value) if solution.value_valid else None

@@ -32,8 +32,12 @@ class Slopes:
         known = batch.known
         if not known.keys() >= set(graph.bounded):
             known = MultiPath(screen=True).bound(graph, batch).bounds
-        small = condense(Relaxed.of(graph, batch.region, known), np.arange(graph.outputs), batch.budget)
-        estimate = self._bound(small.graph, Batch(small.region, batch.wanted, small.bounds, batch.budget))
+        small = condense(
+            Relaxed.of(graph, batch.region, known), np.arange(graph.outputs), batch.budget
+        )
+        estimate = self._bound(
+            small.graph, Batch(small.region, batch.wanted, small.bounds, batch.budget)
+        )
         return Estimate(small.expand(estimate.bounds, known))
 
     def _bound(self, graph: Graph, batch: Batch) -> Estimate:
@@ -47,7 +51,9 @@ class Slopes:
         relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch), refine)
         wanted = np.zeros_like(relaxed.bounds[graph.output].lower, bool)
         np.put_along_axis(wanted, batch.wanted, True, 1)
-        relaxed.set_bounds(graph.output, self._tighten(relaxed, graph.output, wanted, np.inf, batch.budget))
+        relaxed.set_bounds(
+            graph.output, self._tighten(relaxed, graph.output, wanted, np.inf, batch.budget)
+        )
         return finish(relaxed, batch.wanted, _PATHS)
 
     def _tighten(
@@ -61,7 +67,9 @@ class Slopes:
             owners = np.tile(np.arange(count), 2)
             knobs = np.array([start_knobs(part, count, path) for path in _PATHS], np.float32)
             column = part.graph.columns[node].start + neurons[owners]
-            rows = objectives(column, np.repeat(np.int8([1, -1]), count), knobs[by_path.argmax(0), owners])
+            rows = objectives(
+                column, np.repeat(np.int8([1, -1]), count), knobs[by_path.argmax(0), owners]
+            )
             part = part.take(owners)
             rows, _ = optimise(part.unchecked(), rows, schedule, enough, budget)
             return np.fmax(by_path.max(0), lower_bounds(part, rows)).reshape(2, count)

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from polypath_specs import InputError, read_text
 
-_VERDICTS = {"holds": "unsat", "violated": "sat"} | {word: word for word in ("sat", "unsat", "error")}
+_VERDICTS = {"holds": "unsat", "violated": "sat"} | {
+    word: word for word in ("sat", "unsat", "error")
+}
 _UNDECIDED = ("", "unknown", "timeout", "timed-out")
 
 
@@ -77,7 +79,9 @@ def _read_list(path: Path, timeout: float | None) -> list[Instance]:
             if not seconds >= 0:
                 raise ValueError
         except ValueError:
-            raise InputError(path, f"expected a timeout in seconds, found {listed!r}", line) from None
+            raise InputError(
+                path, f"expected a timeout in seconds, found {listed!r}", line
+            ) from None
         limit = seconds if timeout is None else timeout
         models, verdict = _models(onnx, path, line), expected.get(_key(onnx, vnnlib))
         instances.append(Instance(category, path.parent, onnx, vnnlib, models, limit, verdict))

@@ -75,7 +75,9 @@ class _Worker:
             raise RuntimeError(f"a worker ended at its start with status {self.process.exitcode}")
         if hung:
             return Run(*self.job, "timeout", seconds, "its worker hung and was replaced")
-        return Run(*self.job, "error", seconds, f"its worker ended with status {self.process.exitcode}")
+        return Run(
+            *self.job, "error", seconds, f"its worker ended with status {self.process.exitcode}"
+        )
 
     def stop(self) -> None:
         if hasattr(os, "killpg") and self.process.pid and not self.pipe.closed:
@@ -86,7 +88,9 @@ class _Worker:
         self.pipe.close()
 
 
-def run_instances(instances: Sequence[Instance], options: Mapping[str, Any], jobs: int = 1) -> Iterator[Run]:
+def run_instances(
+    instances: Sequence[Instance], options: Mapping[str, Any], jobs: int = 1
+) -> Iterator[Run]:
     """Each instance's run, as it ends. `options` go to `polypath.verify`."""
     options = {"cores": max(1, available_cores() // jobs), **options}
     waiting = list(enumerate(instances))[::-1]

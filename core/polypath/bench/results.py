@@ -19,7 +19,9 @@ def counterexample_text(result: Result) -> str:
     """The competition's result file for `sat`."""
     if result.query_version != "1.0":
         return f"sat\n{result.assignment()}\n"
-    pairs = [f"({v.name}_{i} {number})" for v in result.witness for i, number in enumerate(v.numbers())]
+    pairs = [
+        f"({v.name}_{i} {number})" for v in result.witness for i, number in enumerate(v.numbers())
+    ]
     return "sat\n(" + "\n ".join(pairs) + ")\n"
 
 
@@ -42,7 +44,10 @@ class Run:
 
     @property
     def is_wrong(self) -> bool:
-        return self.verdict in ("sat", "unsat") and self.instance.expected not in (None, self.verdict)
+        return self.verdict in ("sat", "unsat") and self.instance.expected not in (
+            None,
+            self.verdict,
+        )
 
     def complaint(self) -> str | None:
         names = f"{self.instance.category} {self.instance.onnx} {self.instance.vnnlib}"
@@ -65,7 +70,9 @@ class Results:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if self.path.exists() and not overwrite:
-                raise InputError(self.path, "it holds earlier results; choose another --out, or add --overwrite")
+                raise InputError(
+                    self.path, "it holds earlier results; choose another --out, or add --overwrite"
+                )
             self.file = self.path.open("w", newline="", encoding="utf-8")
         except OSError as error:
             raise InputError(folder, error.strerror or str(error)) from None
@@ -78,7 +85,9 @@ class Results:
         if list(self.rows) != sorted(self.rows):
             ordered = self.path.with_suffix(".sorting")
             with ordered.open("w", newline="", encoding="utf-8") as file:
-                csv.writer(file, lineterminator="\n").writerows(self.rows[n] for n in sorted(self.rows))
+                csv.writer(file, lineterminator="\n").writerows(
+                    self.rows[n] for n in sorted(self.rows)
+                )
             ordered.replace(self.path)
 
     def add(self, run: Run) -> None:
@@ -88,7 +97,14 @@ class Results:
             path.write_text(run.counterexample, "utf-8")
         else:
             path.unlink(missing_ok=True)  # of a run that is being overwritten
-        row = [instance.category, instance.onnx, instance.vnnlib, "0.0", run.verdict, f"{run.seconds:.4f}"]
+        row = [
+            instance.category,
+            instance.onnx,
+            instance.vnnlib,
+            "0.0",
+            run.verdict,
+            f"{run.seconds:.4f}",
+        ]
         self.rows[run.number] = row
         csv.writer(self.file, lineterminator="\n").writerow(row)
         self.file.flush()

@@ -66,7 +66,9 @@ def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed
         bounds = {index: value for index, value in bounds.items() if index <= cut}
         for new, (old, neurons) in layers.items():
             bounds[new] = Interval(*(end[:, neurons] for end in pruned.bounds[old]))
-        origin = origin | {new: (origin[old][0], origin[old][1][own]) for new, (old, own) in layers.items()}
+        origin = origin | {
+            new: (origin[old][0], origin[old][1][own]) for new, (old, own) in layers.items()
+        }
     region = pruned.region
     if missing := set(graph.bounded) - bounds.keys():
         cheap = propagate(graph, region, bounds).bounds

@@ -37,10 +37,25 @@ class Lagrangian:
     def __len__(self) -> int:
         return len(self.column)
 
-    def constrained(self, column: np.ndarray, sign: np.ndarray, limit: np.ndarray, multiplier: np.ndarray, scale: np.ndarray) -> Self:
+    def constrained(
+        self,
+        column: np.ndarray,
+        sign: np.ndarray,
+        limit: np.ndarray,
+        multiplier: np.ndarray,
+        scale: np.ndarray,
+    ) -> Self:
         """With more terms (rows, terms)."""
-        added = {"column": column, "sign": sign, "limit": limit, "multiplier": multiplier, "scale": scale}
-        return replace(self, **{name: np.hstack([getattr(self, name), part]) for name, part in added.items()})
+        added = {
+            "column": column,
+            "sign": sign,
+            "limit": limit,
+            "multiplier": multiplier,
+            "scale": scale,
+        }
+        return replace(
+            self, **{name: np.hstack([getattr(self, name), part]) for name, part in added.items()}
+        )
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[:-1]})

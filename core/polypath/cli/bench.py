@@ -13,15 +13,22 @@ from polypath.cli.verify import Chain
 
 def bench(
     lists: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER_OR_CSV...", help="instances.csv files, or folders that hold some.")
+        list[Path],
+        typer.Argument(
+            metavar="FOLDER_OR_CSV...", help="instances.csv files, or folders that hold some."
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where results go.")],
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="[default: each instance's own]")
     ] = None,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Instances at a time; they share the cores.")] = 1,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Instances at a time; they share the cores.")
+    ] = 1,
     chain: Chain = "default",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in DIR.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace earlier results in DIR.")
+    ] = False,
 ) -> None:
     """Run VNN-COMP benchmarks. Exits with 1 if a verdict contradicts an expected.csv."""
     from polypath.api import installed_plugins
@@ -49,6 +56,8 @@ def _bar(total: int) -> Iterator[Callable[[], None]]:
     from rich.console import Console
 
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2) as bar:
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=2
+    ) as bar:
         task = bar.add_task("", total=total)
         yield lambda: bar.advance(task)

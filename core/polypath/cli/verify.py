@@ -30,15 +30,23 @@ Chain = Annotated[
 def verify(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="A VNN-LIB file, perhaps gzipped.")],
     network: Annotated[
-        list[str], typer.Option(metavar="[NAME=]MODEL", help="An .onnx or .nnet file, for each network.")
+        list[str],
+        typer.Option(metavar="[NAME=]MODEL", help="An .onnx or .nnet file, for each network."),
     ],
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="[default: none]")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="[default: none]")
+    ] = None,
     chain: Chain = "default",
     cores: Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")] = False,
     serialise_assignments: Annotated[
         Path | None,
-        typer.Option("--serialise-assignments", "--assignments", metavar="DIR", help="Write the counterexample as DIR/NAME.pb."),
+        typer.Option(
+            "--serialise-assignments",
+            "--assignments",
+            metavar="DIR",
+            help="Write the counterexample as DIR/NAME.pb.",
+        ),
     ] = None,
 ) -> None:
     """Decide a query: sat (with a counterexample), unsat, unknown or timed-out."""
@@ -46,7 +54,9 @@ def verify(
         timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
     with _display() as progress, _watchdog(timeout, as_json):
         networks = _networks(network)
-        result = api.verify(query, networks, timeout=timeout, chain=chain, cores=cores, progress=progress)
+        result = api.verify(
+            query, networks, timeout=timeout, chain=chain, cores=cores, progress=progress
+        )
     if serialise_assignments:
         _serialise(result, serialise_assignments)
     _show(result, as_json, assignment=not serialise_assignments)
@@ -76,7 +86,10 @@ def _show(result: Result, as_json: bool, assignment: bool = True) -> None:
             print(result.assignment())
     sys.stdout.flush()
     if result.reason:
-        print(f"{'warning' if result.verdict == 'unsat' else result.verdict}: {result.reason}", file=sys.stderr)
+        print(
+            f"{'warning' if result.verdict == 'unsat' else result.verdict}: {result.reason}",
+            file=sys.stderr,
+        )
     for trusted in result.rests_on:
         print(f"note: this proof rests on {trusted}", file=sys.stderr)
 

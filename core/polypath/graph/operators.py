@@ -173,7 +173,9 @@ class Sparse(Operator):
             if self.shape[0] == self.shape[1] and (columns == np.arange(len(columns))).all():
                 return lambda x: x * weights
             return lambda x: take_columns(x, columns) * weights
-        if size <= max(self._sparse_cost, 0 if "scipy.sparse" in sys.modules else 1 << 17):  # small ones do not earn SciPy's import
+        if size <= max(
+            self._sparse_cost, 0 if "scipy.sparse" in sys.modules else 1 << 17
+        ):  # small ones do not earn SciPy's import
             return Dense(self.rows(np.arange(self.shape[0])))
         return lambda x: (self.compressed @ x.T).T
 

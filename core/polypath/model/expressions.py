@@ -41,7 +41,9 @@ def add(x: Linear, y: Linear) -> Linear:
         else:
             terms.append((source, new))
     places = y.places if x.places is None else x.places
-    return Linear(tuple(terms), bias, _inflate(x.error + y.error + error), max(x.drift, y.drift), places)
+    return Linear(
+        tuple(terms), bias, _inflate(x.error + y.error + error), max(x.drift, y.drift), places
+    )
 
 
 def _merged(a: Operator, b: Operator, exact: bool) -> Sparse | None:
@@ -147,7 +149,9 @@ def _product(outer: Dense | Sparse, inner: Sparse) -> Operator:
         return Dense(np.ascontiguousarray(inner.T(outer.matrix)))
     product = (outer.compressed @ inner.compressed).tocoo()
     product.eliminate_zeros()
-    return Sparse((product.row.astype(np.intp), product.col.astype(np.intp), product.data), product.shape)
+    return Sparse(
+        (product.row.astype(np.intp), product.col.astype(np.intp), product.data), product.shape
+    )
 
 
 def twins(x: Linear) -> tuple[np.ndarray, np.ndarray] | None:
@@ -157,8 +161,12 @@ def twins(x: Linear) -> tuple[np.ndarray, np.ndarray] | None:
     """
     if x.drift or x.error.any() or not all(isinstance(op, Dense | Sparse) for _, op in x.terms):
         return None
-    mark = x.bias + sum(op(np.cos(source + np.arange(op.shape[1]) ** 2.0)) for source, op in x.terms)
-    _, first, same = np.unique(np.abs(mark).astype(np.float32), return_index=True, return_inverse=True)
+    mark = x.bias + sum(
+        op(np.cos(source + np.arange(op.shape[1]) ** 2.0)) for source, op in x.terms
+    )
+    _, first, same = np.unique(
+        np.abs(mark).astype(np.float32), return_index=True, return_inverse=True
+    )
     own, first = np.arange(x.size), first[same]
     suspects = np.flatnonzero(first != own)
     if not len(suspects):
@@ -166,7 +174,10 @@ def twins(x: Linear) -> tuple[np.ndarray, np.ndarray] | None:
     sign = np.where(mark * mark[first] < 0, -1.0, 1.0)
     differs = x.bias[suspects] != (sign * x.bias[first])[suspects]
     for _, operator in x.terms:
-        a, b = (Sparse(operator.entries(rows), (len(rows), operator.shape[1])) for rows in (suspects, first[suspects]))
+        a, b = (
+            Sparse(operator.entries(rows), (len(rows), operator.shape[1]))
+            for rows in (suspects, first[suspects])
+        )
         if (difference := _merged(a, b.scaled(-sign[suspects]), exact=True)) is None:
             return None
         differs |= difference.counts > 0

@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from polypath.model.nnet import read_nnet
-from polypath.model.schema import dtype_of, proto
+from polypath.model.schema import DTYPES, dtype_of, proto
 from polypath_specs import InputError, read_bytes
 from polypath_specs.files import MAX_BYTES, FilePath
 
@@ -47,6 +47,24 @@ class Model:
         versions = [o.version for o in self.proto.opset_import if o.domain in ("", "ai.onnx")]
         return max(versions, default=1)
 
+    @cached_property
+    def precision(self) -> np.dtype:
+        """The coarsest float type that it computes in."""
+        graph = self.proto.graph
+        numbers = [tensor.data_type for tensor in graph.initializer]
+        numbers += [
+            a.i
+            for node in graph.node
+            if node.op_type == "Cast"
+            for a in node.attribute
+            if a.name == "to"
+        ]
+        dtypes = [port.dtype for port in (*self.inputs, *self.outputs)] + [
+            DTYPES[n] for n in numbers if n in DTYPES
+        ]
+        floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+        return min(floats, key=lambda dtype: dtype.itemsize, default=np.dtype(np.float64))
+
     def _port(self, info: "proto.ValueInfoProto") -> Port:
         tensor = info.type.tensor_type
         try:
@@ -75,6 +93,13 @@ def read_model(path: FilePath) -> Model:
     for tensor in (*model.graph.initializer, *constants):
         if tensor.data_location == proto.TensorProto.EXTERNAL:
             budget -= _load_external(tensor, Path(path), budget)
+    if model.functions:
+        from onnx.inliner import inline_local_functions
+
+        try:
+            model = inline_local_functions(model)
+        except (RuntimeError, ValueError) as error:
+            raise InputError(path, f"its local functions cannot be inlined: {error}") from None
     return Model(str(path), model)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from polypath.model import runtime
 from polypath.model.files import Model
-from polypath.model.schema import attribute_value, proto, to_array
+from polypath.model.schema import attribute_value, dtype_of, proto, to_array
 from polypath.model.tensor import Tensor, Value, check_size
 from polypath_specs import InputError
 
@@ -22,6 +22,8 @@ class OnnxNode:
     attributes: Mapping[str, Any]
     opset: int
     outputs: int
+    dtype: np.dtype  # of its first input
+    run: Callable[..., list[np.ndarray]]  # its outputs on constant inputs, from onnxruntime
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -76,6 +78,8 @@ def lower(
     weights = {tensor.name: tensor for tensor in model.proto.graph.initializer}
     values: dict[str, Value] = {p.name: x for p, x in zip(model.inputs, inputs, strict=True)}
 
+    dtypes = {port.name: port.dtype for port in model.inputs}
+
     def value_of(name: str) -> Value:
         if name in values:
             return values[name]
@@ -88,14 +92,29 @@ def lower(
         for node in nodes:
             place = describe(node)
             operands = [value_of(name) if name else None for name in node.input]
-            results = _lower_node(model, node, operands, rules)
-            values.update(zip(filter(None, node.output), results, strict=False))
+            given = [
+                dtypes.get(name, getattr(v, "dtype", None))
+                for name, v in zip(node.input, operands, strict=True)
+            ]
+            results = _lower_node(model, node, operands, given, rules)
+            for name, result in zip(filter(None, node.output), results, strict=False):
+                values[name] = result
+                if isinstance(result, Tensor):
+                    dtypes[name] = _result_type(node, given)
         place = "the graph"
         return [inputs[0].builder.constant(_finite(value_of(name), name)) for name in tensors]
     except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
         # Shapes and attributes that do not fit together surface in NumPy as any of these.
         cause = f"the attribute {error} is missing" if isinstance(error, KeyError) else error
         raise InputError(model.source, f"{place}: {cause}") from error
+
+
+def _result_type(node: "proto.NodeProto", inputs: list[Any]) -> np.dtype:
+    if node.op_type == "Cast":
+        return dtype_of(next(a.i for a in node.attribute if a.name == "to"))
+    if node.op_type.startswith(("Equal", "Greater", "Less")):
+        return np.dtype(bool)
+    return np.dtype(np.float32) if node.op_type == "Scaler" else inputs[node.op_type == "Where"]
 
 
 def _finite(value: Any, name: str) -> Any:
@@ -105,15 +124,25 @@ def _finite(value: Any, name: str) -> Any:
 
 
 def _lower_node(
-    model: Model, node: "proto.NodeProto", operands: list[Any], rules: Mapping[str, Lowering]
+    model: Model,
+    node: "proto.NodeProto",
+    operands: list[Any],
+    dtypes: list[Any],
+    rules: Mapping[str, Lowering],
 ) -> list[Value]:
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [to_array(node.attribute[0].t)]
     named = list(zip(node.input, operands, strict=True))
+
+    def run(*constants: Any) -> list[np.ndarray]:
+        return runtime.fold(
+            model, node, {n: v for n, v in zip(node.input, constants, strict=True) if n}
+        )
+
     if not any(isinstance(operand, Tensor) for operand in operands):
         if node.op_type in ("ConstantOfShape", "Expand"):
             check_size(operands[-1].tolist())
-        return list(runtime.fold(model, node, {name: value for name, value in named if name}))
+        return run(*operands)
     if node.op_type != "Clip":  # its limits may be infinite
         for name, operand in named:
             _finite(operand, name)
@@ -121,6 +150,6 @@ def _lower_node(
     if operator_name(node) not in rules:
         raise ValueError("the operator is unsupported")
     result = rules[operator_name(node)](
-        OnnxNode(attributes, model.opset, len(node.output)), *operands
+        OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands
     )
     return list(result) if isinstance(result, list | tuple) else [result]

@@ -7,7 +7,6 @@ only move the indices, and constants fold into the expression, so neither adds w
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from polypath.graph import (
     Operator,
     Sparse,
 )
+from polypath.graph.curves import power
 from polypath.graph.product import PRODUCT
 from polypath.model import expressions
 from polypath.model.expressions import exactly
@@ -45,6 +45,7 @@ class Builder:
 
     def __init__(self, inputs: int) -> None:
         self.nodes: list[Node] = [Input(inputs)]
+        self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`
         self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
 
     def add(self, node: Node) -> int:
@@ -172,6 +173,20 @@ class Tensor:
             return self.reshape(-1), np.arange(self.size).reshape(self.shape)
         return Tensor(self.builder, self.expression, whole), self.index
 
+    def equals(self, other: "Tensor") -> bool:
+        """Whether the two are known to be the same value."""
+        numbers = self.builder._numbers
+        same = numbers.get(self.expression, self.expression) == numbers.get(
+            other.expression, other.expression
+        )
+        return same and np.array_equal(self.index, other.index)
+
+    def ordered_like(self, logits: "Tensor") -> "Tensor":
+        """Note that along the last axis, elements compare as those of `logits` do."""
+        result = self._with(self.flat())
+        self.builder.orders[result.expression] = logits
+        return result
+
     def argument_of(self, function: Function) -> "Tensor | None":
         """The tensor that this is `function` of, if it is."""
         if self.builder.is_node(self.expression):
@@ -199,6 +214,11 @@ class Tensor:
         if not isinstance(other, Tensor):
             return self.scale(other)
         a, b = broadcast(self, other)
+        if a.equals(b):
+            return a.apply(power(2))
+        for x, y in ((a, b), (b, a)):
+            if not y.expression.terms and not y.expression.error.any():
+                return x.scale(y.expression.bias[y.index])
         operands = concatenate([a.reshape(-1), b.reshape(-1)], 0)
         number = self.builder.add(Activation(self.builder.add(operands._open()), PRODUCT, a.size))
         return self.builder.tensor(number).reshape(a.shape)
@@ -206,15 +226,18 @@ class Tensor:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> "Tensor":
+        if isinstance(divisor, Tensor):
+            return self * divisor.apply(power(-1))
         divisor = np.asarray(divisor, float)
         if not divisor.all():
             raise ValueError("division by zero")
         return self.scale(1 / divisor, roundings=int((np.abs(np.frexp(divisor)[0]) != 0.5).any()))
 
+    def __rtruediv__(self, other: Any) -> "Tensor":
+        return self.apply(power(-1)) * other
+
     def scale(self, factor: Any, roundings: int = 0) -> "Tensor":
         """Multiply by a constant, which is itself the result of so many rounded operations."""
-        if isinstance(factor, Fraction):
-            factor, roundings = float(factor), roundings + (float(factor) != factor)
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
         tensor = self.rearrange(lambda index: np.broadcast_to(index, shape))
         factor = np.broadcast_to(np.asarray(factor, float), shape).ravel()
@@ -232,11 +255,15 @@ class Tensor:
 
         Networks that spell out maxima or identities are full of them.
         """
-        found = None if self.builder.is_node(self.expression) else expressions.twins(self.expression)
+        found = (
+            None if self.builder.is_node(self.expression) else expressions.twins(self.expression)
+        )
         if found is None:
             return self.apply(RELU)
         distinct, same = np.unique(found[0], return_inverse=True)
-        z = Tensor(self.builder, expressions.rows_of(self.expression, distinct), np.arange(len(distinct)))
+        z = Tensor(
+            self.builder, expressions.rows_of(self.expression, distinct), np.arange(len(distinct))
+        )
         return (z.apply(RELU)[same] - z[same] * (found[1] < 0))[self.index]
 
     def apply(self, function: Function) -> "Tensor":
@@ -332,7 +359,11 @@ def concatenate(values: Sequence[Value], axis: int) -> Tensor:
     starts = np.cumsum([0] + [tensor.size for tensor in tensors])
     check_size(starts[-1:])
     parts = [tensor._open() for tensor in tensors]
-    parts = [p if p.is_gather else builder.gather(builder.node(p), np.arange(p.size)) for p in parts]
+    parts = [
+        p if p.is_gather else builder.gather(builder.node(p), np.arange(p.size)) for p in parts
+    ]
     joined = expressions.stack(parts, [node.size for node in builder.nodes])
-    indices = [at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)]
+    indices = [
+        at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)
+    ]
     return Tensor(builder, joined, np.concatenate(indices, axis))

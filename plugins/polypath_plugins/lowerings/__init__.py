@@ -1,5 +1,6 @@
 """How each ONNX operator is written in the graph's primitives."""
 
-from polypath_plugins.lowerings import arithmetic, shapes, windows
+from polypath_plugins.lowerings import arithmetic, piecewise, reductions, resize, shapes, windows
 
-RULES = arithmetic.RULES | shapes.RULES | windows.RULES
+_MODULES = (arithmetic, piecewise, reductions, resize, shapes, windows)
+RULES = {name: rule for module in _MODULES for name, rule in module.RULES.items()}

@@ -24,3 +24,14 @@ def integers(node: OnnxNode, name: str, operand: Any, default: Any = None) -> An
 def by_channel(value: Any, x: Tensor, what: str) -> np.ndarray:
     """A constant for each channel, shaped to broadcast against `x` (batch, channels, ...)."""
     return fixed(value, what).astype(float).reshape(-1, *[1] * (x.ndim - 2))
+
+
+def single(number: float) -> float:
+    """An attribute's default, as ONNX stores it."""
+    return float(np.float32(number))
+
+
+def tensors(*values: Any) -> list[Tensor]:
+    """All as tensors, given that one of them is."""
+    builder = next(value.builder for value in values if isinstance(value, Tensor))
+    return [builder.constant(value) for value in values]

@@ -1,0 +1,190 @@
+"""Any function of one variable that is convex or concave between a few known points.
+
+It is described once, by its value and derivative. Its bounding lines follow from those: slopes are
+read off the convex hull of some samples, and each line is then moved until it provably clears the
+curve between the samples too.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath import rounding
+from polypath.graph.fan import Fan
+from polypath.graph.functions import Function
+
+_COARSE = np.array([0, 0.15, 0.5, 0.85, 1])  # the inner three are where the lines touch
+_FINE = np.array([0, 0.05, 0.15, 0.27, 0.38, 0.5, 0.62, 0.73, 0.85, 0.95, 1])
+_CHUNK = 2048
+
+Formula = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve(Function):
+    """`formula` and `derivative` must be right to within `rounding.LIBRARY_ULPS` in float64.
+
+    That is relative to 1 + |z| + |f(z)|, or to |f(z)| alone if `relative`.
+    """
+
+    name: str
+    formula: Formula
+    derivative: Formula
+    knots: tuple[float, ...] = ()  # inflections, kinks and jumps
+    sharp: bool = False  # whether any knot is a kink or a jump
+    relative: bool = False
+    limits: tuple[float, float] = (-np.inf, np.inf)  # of its values
+    pole: bool = False  # it is unbounded at zero
+    positive: bool = False  # it is undefined below zero
+    period: float = 0.0  # after which the knots repeat
+    ripple: tuple[float, float, float] = (
+        0,
+        0,
+        0,
+    )  # then slope, low, high: a band that always holds
+    steering: Formula | None = None  # for attacks, in place of a derivative that leads nowhere
+
+    def value(self, z: np.ndarray) -> np.ndarray:
+        return self.formula(z).astype(z.dtype, copy=False)
+
+    def gradient(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        return a * (self.steering or self.derivative)(z).astype(z.dtype, copy=False)
+
+    def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _, (least, most) = self._lines(lower, upper, flat=True)
+        least, most = np.fmax(least[0], self.limits[0]), np.fmin(most[0], self.limits[1])
+        return rounding.cast_down(least, lower.dtype), rounding.cast_up(most, lower.dtype)
+
+    def relax(self, lower: np.ndarray, upper: np.ndarray) -> Fan:
+        slopes, (least, most) = self._lines(lower, upper, flat=False)
+        offsets = np.stack(
+            [rounding.cast_down(least, lower.dtype), rounding.cast_up(most, lower.dtype)]
+        )
+        return Fan.of(
+            slopes[:, :, None].astype(lower.dtype), offsets, (lower / 2 + upper / 2)[None]
+        )
+
+    def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        wide = super().unstable(lower, upper)
+        if self.derivative is flat:  # a step function is exact between its jumps
+            return wide & (self.formula(lower) != self.formula(upper)) | wide & self._inside(
+                lower, upper
+            ).any(0)
+        return wide
+
+    def split_point(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """A knot, if one lies well inside."""
+        point, margin = super().split_point(lower, upper), (upper - lower) / 8
+        for knot in self._knots(lower):
+            point = np.where((knot > lower + margin) & (knot < upper - margin), knot, point)
+        return point.astype(lower.dtype)
+
+    def _knots(self, lower: np.ndarray) -> np.ndarray:
+        """(knots, ...) all that can matter to an interval of up to two periods."""
+        knots = np.array(self.knots).reshape(-1, *[1] * lower.ndim) + np.zeros(lower.shape)
+        if not self.period:
+            return knots
+        start = np.floor(lower.astype(float) / self.period)
+        return np.concatenate([knots + (start + k) * self.period for k in range(4)])
+
+    def _inside(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        knots = self._knots(lower)
+        return (knots >= lower) & (knots <= upper)
+
+    def _lines(self, lower: np.ndarray, upper: np.ndarray, flat: bool) -> np.ndarray:
+        """(slope or offset, side, line, batch, neurons). Flat lines are one a side."""
+        dtype, shape = lower.dtype, lower.shape
+        lower, upper = lower.astype(float).ravel(), upper.astype(float).ravel()
+        undefined = np.zeros(len(lower), bool)
+        if self.positive:  # a bound may be below zero through rounding alone
+            undefined = lower < -1e-12 * np.abs(upper) - 1e-300
+            lower = np.maximum(lower, 0)
+        if self.pole:
+            undefined |= (lower <= 0) & (upper >= 0)
+        result = np.zeros((2, 2, 1 if flat else 3, len(lower)))
+        bent = self._inside(lower, upper).any(0)
+        for group, fine in ((np.flatnonzero(~bent), False), (np.flatnonzero(bent), True)):
+            for start in range(0, len(group), _CHUNK):
+                part = group[start : start + _CHUNK]
+                result[..., part] = self._fit(lower[part], upper[part], fine, flat, dtype)
+        if self.period:
+            wide = ~(upper - lower <= 2 * self.period) | ~(np.abs(lower) < 1e9)
+            slope, low, high = self.ripple
+            if flat and slope:
+                result[1][..., wide] = [
+                    [rounding.down(slope * lower[wide] + low)],
+                    [rounding.up(slope * upper[wide] + high)],
+                ]
+            else:
+                result[..., wide] = np.reshape([slope, slope, low, high], (2, 2, 1, 1))
+        result[1][..., undefined] = np.reshape([-np.inf, np.inf], (2, 1, 1))
+        return result.reshape(*result.shape[:3], *shape)
+
+    def _fit(
+        self, lower: np.ndarray, upper: np.ndarray, fine: bool, flat: bool, dtype: np.dtype
+    ) -> np.ndarray:
+        fractions = _FINE if fine else _COARSE
+        z = np.minimum(lower + fractions[:, None] * (upper - lower), upper)
+        z[0], z[-1] = lower, upper
+        f, df = self.formula(z), self.derivative(z)
+        slopes = np.zeros((2, 1, len(lower)))
+        if not flat:
+            touching = np.searchsorted(fractions, _COARSE[1:-1])
+            slopes = np.array(
+                [[s * _hull_slope(z, s * f, s * df, k) for k in touching] for s in (1, -1)]
+            )
+            slopes = np.nan_to_num(slopes.astype(dtype), posinf=0, neginf=0).astype(float)
+        if fine:
+            knots = self._knots(lower)
+            if self.sharp:  # with cells too thin to matter on both sides, each limit is seen
+                beside = np.abs(knots) * rounding.EPSILON + 1e-300
+                knots = np.concatenate([knots - beside, knots, knots + beside])
+            z = np.sort(np.concatenate([z, np.clip(knots, lower, upper)]), 0)
+            f, df = self.formula(z), self.derivative(z)
+        floor = 0 if self.relative else 1 + np.abs(z).max(0)
+        offsets = [
+            s * _clearance(z, s * f, s * df, s * slopes[k], floor) for k, s in enumerate((1, -1))
+        ]
+        return np.array([slopes, offsets])
+
+
+def flat(z: np.ndarray) -> np.ndarray:
+    """The derivative of a step function."""
+    return np.zeros_like(z)
+
+
+def _hull_slope(z: np.ndarray, f: np.ndarray, df: np.ndarray, k: int) -> np.ndarray:
+    """The slope of the samples' lower hull at sample k: the tangent's, if that stays below."""
+    chords = (f[None, k:] - f[: k + 1, None]) / (z[None, k:] - z[: k + 1, None] + 1e-300)
+    left, right = chords[:-1, 0].max(0), chords[-1, 1:].min(0)
+    across = chords[:-1, 1:].max(0).min(0)
+    return np.where(left <= right, np.clip(df[k], left, right), across)
+
+
+def _clearance(
+    z: np.ndarray, f: np.ndarray, df: np.ndarray, slopes: np.ndarray, floor: np.ndarray | int
+) -> np.ndarray:
+    """(lines, neurons) lower bounds on g = f - slope * z, which is convex or concave in each cell.
+
+    Where g dips inside a cell it is convex there, so it stays above its tangents at both ends, and
+    so above any mixture of them. The mixture that is level is the best.
+    """
+    g, dg = f - slopes[:, None] * z, df - slopes[:, None]
+    falling, rising, width = (
+        np.maximum(-dg[:, :-1], 0),
+        np.maximum(dg[:, 1:], 0),
+        np.diff(z, axis=0),
+    )
+    dips = (falling > 0) & (rising > 0)
+    share = 1 / (1 + falling / rising)  # of the left tangent
+    drop = width / (1 / falling + 1 / rising)
+    dip = np.where(dips, share * g[:, :-1] + (1 - share) * g[:, 1:] - drop, np.inf)
+    steep = np.where(np.isfinite(df), np.abs(df), 0)
+    size = (
+        np.abs(f).max(0)
+        + np.abs(slopes) * np.abs(z).max(0)
+        + (np.maximum(steep[:-1], steep[1:]) * width).max(0)
+        + floor
+    )
+    return rounding.down(np.minimum(g.min(1), dip.min(1)), size, 4 * rounding.LIBRARY_ULPS)

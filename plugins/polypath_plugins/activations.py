@@ -1,0 +1,203 @@
+"""Elementwise functions. Each is described once, and every method gets its bounds from that."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from polypath.graph import Curve
+from polypath.graph.curve import flat
+from polypath.graph.curves import EXP, LOG, power
+
+_INF = np.inf
+
+
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-z))
+
+
+def _bell(z: np.ndarray) -> np.ndarray:
+    """The sigmoid's derivative."""
+    small = np.exp(-np.abs(z))
+    return small / (1 + small) ** 2
+
+
+def _leaky(derivative: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """An attack still learns the direction from a unit that is saturated."""
+    return lambda z: derivative(z) + 1e-4 / (1 + z * z)
+
+
+def _bump(z: np.ndarray) -> np.ndarray:
+    """A jump at zero, as an attack sees it: spread over the scale of the layer."""
+    scale = 0.3 * np.abs(z).mean(-1, keepdims=True) + 1e-12
+    return 1 / (1 + (z / scale) ** 2) ** 2 / scale
+
+
+def _erf(z: np.ndarray) -> np.ndarray:
+    from scipy.special import erf
+
+    return erf(z)
+
+
+def _gauss(z: np.ndarray) -> np.ndarray:
+    return np.exp(-z * z) * (2 / math.sqrt(math.pi))
+
+
+def _tanh_slope(z: np.ndarray) -> np.ndarray:
+    return 4 * _bell(2 * z)
+
+
+def _gelu_slope(z: np.ndarray) -> np.ndarray:
+    return (1 + _erf(z / math.sqrt(2))) / 2 + z * _gauss(z / math.sqrt(2)) / math.sqrt(8)
+
+
+def _cubic(z: np.ndarray) -> np.ndarray:
+    return math.sqrt(8 / math.pi) * (z + 0.044715 * z**3)
+
+
+def _tanh_gelu_slope(z: np.ndarray) -> np.ndarray:
+    return _sigmoid(_cubic(z)) + z * _bell(_cubic(z)) * math.sqrt(8 / math.pi) * (
+        1 + 3 * 0.044715 * z * z
+    )
+
+
+def _softplus(z: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, z)
+
+
+def _mish_slope(z: np.ndarray) -> np.ndarray:
+    return np.tanh(_softplus(z)) + z * _tanh_slope(_softplus(z)) * _sigmoid(z)
+
+
+def _step(name: str, formula: Callable[[np.ndarray], np.ndarray], least: int = 0) -> Curve:
+    return Curve(
+        name, formula, flat, (0.0,), sharp=True, relative=True, limits=(least, 1), steering=_bump
+    )
+
+
+def _stairs(formula: np.ufunc, knot: float, low: float, high: float) -> Curve:
+    band = (1, low, high)
+    return Curve(
+        formula.__name__,
+        formula,
+        flat,
+        (knot,),
+        True,
+        True,
+        period=1,
+        ripple=band,
+        steering=np.ones_like,
+    )
+
+
+def _wave(formula: np.ufunc, derivative: Callable[[np.ndarray], np.ndarray]) -> Curve:
+    """Its extremes are knots too, so that they are always among the samples."""
+    knots = (0, np.pi / 2)
+    return Curve(
+        formula.__name__,
+        formula,
+        derivative,
+        knots,
+        limits=(-1, 1),
+        period=np.pi,
+        ripple=(0, -1, 1),
+    )
+
+
+SIGMOID = Curve("sigmoid", _sigmoid, _bell, (0,), limits=(0, 1), steering=_leaky(_bell))
+TANH = Curve("tanh", np.tanh, _tanh_slope, (0,), limits=(-1, 1), steering=_leaky(_tanh_slope))
+ERF = Curve("erf", _erf, _gauss, (0,), limits=(-1, 1), steering=_leaky(_gauss))
+ATAN = Curve("atan", np.arctan, lambda z: 1 / (1 + z * z), (0,), limits=(-1.5708, 1.5708))
+SOFTSIGN = Curve(
+    "softsign", lambda z: z / (1 + np.abs(z)), lambda z: (1 + np.abs(z)) ** -2, (0,), limits=(-1, 1)
+)
+SOFTPLUS = Curve("softplus", _softplus, _sigmoid, limits=(0, _INF))
+SILU = Curve(
+    "silu",
+    lambda z: z * _sigmoid(z),
+    lambda z: _sigmoid(z) + z * _bell(z),
+    (-2.3993572805154675, 2.3993572805154675),
+    limits=(-0.2785, _INF),
+)
+GELU = Curve(
+    "gelu",
+    lambda z: z * (1 + _erf(z / math.sqrt(2))) / 2,
+    _gelu_slope,
+    (-math.sqrt(2), math.sqrt(2)),
+    limits=(-0.17, _INF),
+)
+TANH_GELU = Curve(
+    "tanh gelu",
+    lambda z: z * _sigmoid(_cubic(z)),
+    _tanh_gelu_slope,
+    (-1.4185040087908283, 1.4185040087908283),
+    limits=(-0.1701, _INF),
+)
+MISH = Curve(
+    "mish",
+    lambda z: z * np.tanh(_softplus(z)),
+    _mish_slope,
+    (-2.256376396360793, 1.4905711794854284),
+    limits=(-0.3089, _INF),
+)
+HARD_SWISH = Curve(
+    "hard swish",
+    lambda z: z * np.clip(z / 6 + 0.5, 0, 1),
+    lambda z: np.where(np.abs(z) < 3, z / 3 + 0.5, z > 0),
+    (-3, 3),
+    sharp=True,
+    limits=(-0.375, _INF),
+)
+SIN, COS = _wave(np.sin, np.cos), _wave(np.cos, lambda z: -np.sin(z))
+SIGN = _step("sign", np.sign, least=-1)
+POSITIVE = _step("positive", lambda z: np.heaviside(z, 0))
+FLOOR, CEIL = _stairs(np.floor, 0, -1, 0), _stairs(np.ceil, 0, 0, 1)
+ROUND, TRUNCATE = _stairs(np.rint, 0.5, -0.5, 0.5), _stairs(np.trunc, 0, -1, 1)
+NONZERO = Curve(
+    "nonzero", lambda z: np.abs(np.sign(z)), flat, (0,), True, True, (0, 1), steering=np.sign
+)
+
+
+@functools.cache
+def _exponential(alpha: float, gamma: float = 1.0, width: float = 1.0) -> Curve:
+    """gamma * z above zero, and gamma * alpha * (exp(z / width) - 1) below."""
+    if not width > 0:
+        raise ValueError("alpha must be positive")
+    return Curve(
+        "exponential linear",
+        lambda z: gamma * np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0) / width)),
+        lambda z: gamma * np.where(z > 0, 1, alpha / width * np.exp(np.minimum(z, 0) / width)),
+        (0,),
+        sharp=True,
+    )
+
+
+def _fixed(curve: Curve) -> Callable[..., Curve]:
+    return lambda **_: curve
+
+
+ACTIVATIONS: dict[str, Callable[..., Curve]] = {
+    "Atan": _fixed(ATAN),
+    "Ceil": _fixed(CEIL),
+    "Celu": lambda alpha=1.0: _exponential(alpha, width=alpha),
+    "Cos": _fixed(COS),
+    "Elu": lambda alpha=1.0: _exponential(alpha),
+    "Erf": _fixed(ERF),
+    "Exp": _fixed(EXP),
+    "Floor": _fixed(FLOOR),
+    "Gelu": lambda approximate="none": TANH_GELU if approximate == "tanh" else GELU,
+    "HardSwish": _fixed(HARD_SWISH),
+    "Log": _fixed(LOG),
+    "Mish": _fixed(MISH),
+    "Reciprocal": _fixed(power(-1)),
+    "Round": _fixed(ROUND),
+    "Selu": lambda alpha=1.6732631921768188, gamma=1.0507010221481323: _exponential(alpha, gamma),
+    "Sigmoid": _fixed(SIGMOID),
+    "Sign": _fixed(SIGN),
+    "Sin": _fixed(SIN),
+    "Softplus": _fixed(SOFTPLUS),
+    "Softsign": _fixed(SOFTSIGN),
+    "Sqrt": _fixed(power(0.5)),
+    "Tanh": _fixed(TANH),
+}

@@ -1,0 +1,107 @@
+"""Piecewise-linear operators, comparisons and casts."""
+
+from typing import Any
+
+import numpy as np
+
+from polypath.graph import RELU
+from polypath.model.lowering import Lowering, OnnxNode
+from polypath.model.schema import dtype_of
+from polypath.model.tensor import Tensor, Value, broadcast, concatenate
+from polypath_plugins.activations import NONZERO, POSITIVE, TRUNCATE
+from polypath_plugins.lowerings.common import single, tensors
+
+
+def absolute(x: Tensor) -> Tensor:
+    """Two ReLUs, so that even interval arithmetic sees that it is not negative."""
+    return x.apply(RELU) + (-x).apply(RELU)
+
+
+def leaky(x: Tensor, slope: Any) -> Tensor:
+    positive = x.apply(RELU)
+    if isinstance(slope, Tensor):
+        return positive + (x - positive) * slope
+    return positive.scale(1 - np.asarray(slope, float), roundings=1) + x * slope
+
+
+def maximum(*values: Any) -> Tensor:
+    if len(values) == 2 and not isinstance(values[0], Tensor):
+        values = values[::-1]
+    if len(values) == 2 and not isinstance(values[1], Tensor):
+        return (values[0] - values[1]).apply(RELU) + values[1]
+    return concatenate([value[None] for value in broadcast(*tensors(*values))], 0).max(0)
+
+
+def minimum(*values: Any) -> Tensor:
+    return -maximum(*(value * -1.0 for value in values))
+
+
+def clip(node: OnnxNode, x: Any, least: Any = None, most: Any = None) -> Tensor:
+    least, most = (
+        node.get(name) if v is None else v for name, v in (("min", least), ("max", most))
+    )
+    for limit, sign, choose in ((least, -1, maximum), (most, 1, minimum)):
+        if not isinstance(limit, Tensor) and (limit is None or sign * float(np.min(limit)) >= 3e38):
+            continue  # exporters write the largest float32 for no limit
+        if not isinstance(limit, Tensor) and not np.isfinite(limit):
+            raise ValueError("a limit is NaN, or infinite on the wrong side")
+        x = choose(x, limit if isinstance(limit, Tensor) else np.asarray(limit, float))
+    return x
+
+
+def hard_sigmoid(node: OnnxNode, x: Tensor) -> Tensor:
+    line = x * node.get("alpha", single(0.2)) + node.get("beta", 0.5)
+    return minimum(line.apply(RELU), np.ones(()))
+
+
+def greater(a: Value, b: Value) -> Tensor:
+    x, y = tensors(a, b)
+    return (x - y).apply(POSITIVE)
+
+
+def differs(a: Value, b: Value) -> Tensor:
+    x, y = tensors(a, b)
+    return (x - y).apply(NONZERO)
+
+
+def where(node: OnnxNode, condition: Value, a: Value, b: Value) -> Tensor:
+    _, x, y = broadcast(*tensors(condition, a, b))
+    if isinstance(condition, Tensor):
+        return y + condition * (x - y)
+    places = np.arange(x.size).reshape(x.shape) + np.where(condition, 0, x.size)
+    return concatenate([x.reshape(-1), y.reshape(-1)], 0)[places]
+
+
+def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
+    if dtype.kind == "b":
+        return x if node.dtype.kind == "b" else x.apply(NONZERO)
+    return x.apply(TRUNCATE) if dtype.kind in "iu" and node.dtype.kind == "f" else x
+
+
+def thresholded(node: OnnxNode, x: Tensor) -> Tensor:
+    alpha = np.asarray(node.get("alpha", 1.0))
+    return (x - alpha).apply(RELU) + greater(x, alpha) * alpha
+
+
+RULES: dict[str, Lowering] = {
+    "Abs": lambda node, x: absolute(x),
+    "And": lambda node, a, b: minimum(*tensors(a, b)),
+    "Cast": lambda node, x: cast(node, x, dtype_of(node.attributes["to"])),
+    "Clip": clip,
+    "Equal": lambda node, a, b: 1 - differs(a, b),
+    "Greater": lambda node, a, b: greater(a, b),
+    "GreaterOrEqual": lambda node, a, b: 1 - greater(b, a),
+    "HardSigmoid": hard_sigmoid,
+    "LeakyRelu": lambda node, x: leaky(x, node.get("alpha", single(0.01))),
+    "Less": lambda node, a, b: greater(b, a),
+    "LessOrEqual": lambda node, a, b: 1 - greater(a, b),
+    "Max": lambda node, *values: maximum(*values),
+    "Min": lambda node, *values: minimum(*values),
+    "Not": lambda node, x: 1 - x,
+    "Or": lambda node, a, b: maximum(*tensors(a, b)),
+    "PRelu": lambda node, x, slope: leaky(tensors(x, slope)[0], slope),
+    "Relu": lambda node, x: x.relu(),
+    "ThresholdedRelu": thresholded,
+    "Where": where,
+    "Xor": lambda node, a, b: differs(a, b),
+}

@@ -1,0 +1,126 @@
+"""Reductions, and the normalisations and softmaxes that are built on them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from polypath.graph.curves import EXP, LOG, power
+from polypath.model.lowering import Lowering, OnnxNode
+from polypath.model.tensor import Tensor, concatenate
+from polypath_plugins.lowerings.common import by_channel, integers, single
+from polypath_plugins.lowerings.piecewise import absolute
+
+_PAIRWISE = 48  # the longest softmax that is written with all differences of its logits
+
+Reduction = Callable[[Tensor], Tensor]  # over the last axis
+
+
+def _mean(x: Tensor) -> Tensor:
+    return x.sum(-1) / x.shape[-1]
+
+
+def _product(x: Tensor) -> Tensor:
+    while (count := x.shape[-1]) > 1:
+        pairs = x[..., 0 : count - 1 : 2] * x[..., 1::2]
+        x = concatenate([pairs, x[..., -1:]], -1) if count % 2 else pairs
+    return x[..., 0]
+
+
+def _log_sum_exp(x: Tensor) -> Tensor:
+    peak = x.max(-1)
+    return (x - peak[..., None]).apply(EXP).sum(-1).apply(LOG) + peak
+
+
+def _over(x: Tensor, axes: Sequence[int], reduction: Reduction) -> Tensor:
+    """The reduced axes stay, with length 1."""
+    axes = sorted({range(x.ndim)[axis] for axis in axes})
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    moved = x.rearrange(lambda index: np.moveaxis(index, axes, range(-len(axes), 0)))
+    if not moved.size:
+        raise ValueError("it reduces an empty tensor")
+    return reduction(moved.reshape(math.prod(kept), -1)).reshape(kept)
+
+
+def _reducing(reduction: Reduction, whole: bool = True) -> Lowering:
+    """Unless `whole`, the result on integers would be rounded."""
+
+    def rule(node: OnnxNode, x: Tensor, axes: Any = None) -> Tensor:
+        if not whole and node.dtype.kind != "f":
+            raise ValueError("it is unsupported on integers")
+        axes = integers(node, "axes", axes) or (
+            [] if node.get("noop_with_empty_axes") else range(x.ndim)
+        )
+        result = _over(x, axes, reduction)
+        return (
+            result
+            if node.get("keepdims", 1)
+            else result.rearrange(lambda i: i.squeeze(tuple(axes)))
+        )
+
+    return rule
+
+
+def _softmax(x: Tensor, logarithm: bool) -> Tensor:
+    """Over the last axis. As 1 / sum of exp(x_j - x_i) it needs no product, and stays within 0 and 1."""
+    count = x.shape[-1]
+    if count == 1:
+        return x * 0.0 + float(not logarithm)
+    if count > _PAIRWISE:
+        shifted = x - _log_sum_exp(x)[..., None]
+        return shifted if logarithm else shifted.apply(EXP)
+    others = (np.arange(count)[:, None] + np.arange(1, count)) % count
+    total = (x[..., others] - x[..., None]).apply(EXP).sum(-1) + 1.0
+    return -total.apply(LOG) if logarithm else total.apply(power(-1))
+
+
+def _softmaxing(logarithm: bool) -> Lowering:
+    def rule(node: OnnxNode, x: Tensor) -> Tensor:
+        axis = range(x.ndim)[node.get("axis", -1 if node.opset >= 13 else 1)]
+        axes = [axis] if node.opset >= 13 else list(range(axis, x.ndim))
+        moved = x.rearrange(lambda index: np.moveaxis(index, axes, range(-len(axes), 0)))
+        logits = moved.reshape(-1, math.prod(x.shape[a] for a in axes))
+        result = _softmax(logits, logarithm).ordered_like(logits).reshape(moved.shape)
+        return result.rearrange(lambda index: np.moveaxis(index, range(-len(axes), 0), axes))
+
+    return rule
+
+
+def _normalised(node: OnnxNode, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
+    """The result, the mean, and one over the standard deviation."""
+    mean = _over(x, axes, _mean)
+    centred = x - mean
+    variance = _over(centred * centred, axes, _mean) + node.get("epsilon", single(1e-5))
+    inverse = variance.apply(power(-0.5))
+    return [centred * inverse, mean, inverse]
+
+
+def layer_normalization(node: OnnxNode, x: Tensor, scale: Any, bias: Any = None) -> list[Tensor]:
+    result, *statistics = _normalised(node, x, range(x.ndim)[node.get("axis", -1) :])
+    return [result * scale + (0.0 if bias is None else bias), *statistics]
+
+
+def instance_normalization(node: OnnxNode, x: Tensor, scale: Any, bias: Any) -> Tensor:
+    result = _normalised(node, x, range(2, x.ndim))[0]
+    return result * by_channel(scale, x, "the scale") + by_channel(bias, x, "the bias")
+
+
+RULES: dict[str, Lowering] = {
+    "GlobalAveragePool": lambda node, x: _over(x, range(2, x.ndim), _mean),
+    "GlobalMaxPool": lambda node, x: _over(x, range(2, x.ndim), lambda x: x.max(-1)),
+    "InstanceNormalization": instance_normalization,
+    "LayerNormalization": layer_normalization,
+    "LogSoftmax": _softmaxing(logarithm=True),
+    "ReduceL1": _reducing(lambda x: absolute(x).sum(-1)),
+    "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(power(0.5)), whole=False),
+    "ReduceLogSum": _reducing(lambda x: x.sum(-1).apply(LOG), whole=False),
+    "ReduceLogSumExp": _reducing(_log_sum_exp, whole=False),
+    "ReduceMax": _reducing(lambda x: x.max(-1)),
+    "ReduceMean": _reducing(_mean, whole=False),
+    "ReduceMin": _reducing(lambda x: -(-x).max(-1)),
+    "ReduceProd": _reducing(_product),
+    "ReduceSum": _reducing(lambda x: x.sum(-1)),
+    "ReduceSumSquare": _reducing(lambda x: (x * x).sum(-1)),
+    "Softmax": _softmaxing(logarithm=False),
+}
