@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -23,6 +24,13 @@ from polypath_specs.files import FilePath
 
 Networks = FilePath | Mapping[str, FilePath]
 
+Arithmetic = Literal["declared", "real"]
+
+_ONLY_REAL = (
+    "the property holds over the reals, but no proof covers the model's own rounding too; "
+    "--arithmetic real accepts that"
+)
+
 installed_plugins = functools.cache(Registry)
 _libraries = functools.cache(ThreadpoolController)
 
@@ -33,6 +41,7 @@ def verify(
     *,
     timeout: float | None = None,
     chain: ChainSpec = "default",
+    arithmetic: Arithmetic = "declared",
     cores: int | None = None,
     registry: Registry | None = None,
     progress: Progress | None = None,
@@ -44,6 +53,8 @@ def verify(
         network: An ONNX or `.nnet` file, or one for each network name in the query.
         timeout: Seconds, counted from this call. None sets no limit.
         chain: A preset, a TOML file, a comma list, or a list of stage names and option tables.
+        arithmetic: With "declared", a query that declares float32 gets a proof that covers the
+            model's own rounding too. "real" reads every query over the real numbers.
         cores: How many to use. The default is all that this process may run on.
         registry: For plugins that are not installed: `Registry({"name": module})`.
         progress: Called with a stage's name and either a note or its final `StageReport`.
@@ -54,30 +65,50 @@ def verify(
     start = time.monotonic()
     if timeout is not None and not timeout >= 0:
         raise InputError("timeout", f"expected a number of seconds, not {timeout}")
+    if arithmetic not in get_args(Arithmetic):
+        raise InputError("arithmetic", f"expected declared or real, not {arithmetic!r}")
     if cores is not None and cores < 1:
         raise InputError("cores", f"expected 1 or more, not {cores}")
     budget = Budget(start + (math.inf if timeout is None else timeout), cores or available_cores())
     registry = registry or installed_plugins()
     steps = read_chain(chain, registry)
     with numerics():
-        problem = load_problem(query, network, registry)
-        result = run_chain(problem, steps, budget, progress)
-    version = problem.replay.query.version
-    return replace(result, seconds=time.monotonic() - start, query_version=version)
+        parsed, models = _read(query, network)
+        rounding = arithmetic == "declared" and _declares_floats(parsed)
+        problem = _compile(parsed, models, registry, rounding)
+        spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
+        result = run_chain(problem, steps, replace(budget, deadline=budget.deadline - spare), progress)
+        if rounding and result.verdict not in ("sat", "unsat"):
+            real = run_chain(_compile(parsed, models, registry, False), steps, budget.within(10))
+            if real.verdict == "unsat":
+                result = replace(result, verdict="unknown", reason=_ONLY_REAL)
+    return replace(result, seconds=time.monotonic() - start, query_version=parsed.version)
 
 
 def load_problem(
-    query: FilePath | Query, network: Networks, registry: Registry | None = None
+    query: FilePath | Query, network: Networks, registry: Registry | None = None, arithmetic: Arithmetic = "declared"
 ) -> Problem:
     """Read and compile, for those who run stages or domains themselves."""
+    parsed, models = _read(query, network)
+    with numerics():
+        rounding = arithmetic == "declared" and _declares_floats(parsed)
+        return _compile(parsed, models, registry or installed_plugins(), rounding)
+
+
+def _read(query: FilePath | Query, network: Networks) -> tuple[Query, dict[str | None, Model]]:
     parsed = query if isinstance(query, Query) else read_query(query)
-    paths = dict(network) if isinstance(network, Mapping) else {None: network}
+    paths: Mapping[Any, FilePath] = network if isinstance(network, Mapping) else {None: network}
     read = functools.cache(read_model)
-    models: dict[str | None, Model] = {name: read(os.fspath(path)) for name, path in paths.items()}
-    with np.errstate(all="ignore"):
-        return compile_problem(
-            parsed, bind(parsed, models), (registry or installed_plugins()).lowerings
-        )
+    return parsed, {name: read(os.fspath(path)) for name, path in paths.items()}
+
+
+def _declares_floats(query: Query) -> bool:
+    return any(declaration.element_type.startswith("float") for declaration in query.declarations)
+
+
+def _compile(query: Query, models: Mapping[str | None, Model], registry: Registry, rounding: bool) -> Problem:
+    query = query.typed() if rounding else query
+    return compile_problem(query, bind(query, models), registry.lowerings, rounding)
 
 
 @contextmanager

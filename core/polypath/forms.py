@@ -4,7 +4,6 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from polypath import rounding
 from polypath.graph import Sparse
 from polypath.model.tensor import Tensor, concatenate
 from polypath_specs import Disjuncts, Query
-from polypath_specs.normal_form import Form, round_up
+from polypath_specs.normal_form import Form, round_up, signed
 from polypath_specs.query import GREATER, LESS, And, Comparison, Formula, Monomial, Or, Polynomial
 
 
@@ -97,7 +96,7 @@ class _Forms:
             for atom in formula:
                 for sign, excluded in ((1, GREATER), (-1, LESS)):
                     if not table.relation[atom] & excluded:
-                        polynomial = (((int(table.variable[atom]),), Fraction(sign)),)
+                        polynomial = signed(int(table.variable[atom]), sign)
                         sides.append(Comparison(polynomial, sign * table.exact(atom), False))
             return self.violation(And(tuple(sides)))
         sign = 1 if isinstance(formula, And) else -1

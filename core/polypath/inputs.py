@@ -5,7 +5,6 @@ A pinned input becomes a constant. An input that the query ties to another, as i
 """
 
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from polypath import rounding
 from polypath.graph import Linear, Sparse
 from polypath.model.tensor import Builder, Tensor
 from polypath_specs import Disjuncts
-from polypath_specs.normal_form import Form
+from polypath_specs.normal_form import Form, signed
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Inputs:
     expression: Linear
     free: np.ndarray  # for each input of the graph, the query's input that it stands for
     anchor: np.ndarray  # for each input of the query, the one that it is a difference from, or -1
+    dtypes: np.ndarray  # and the code of its type in the model
 
     def tensor(self) -> Tensor:
         builder, (_, operator) = Builder(len(self.free)), self.expression.terms[0]
@@ -74,7 +74,7 @@ def reduce_inputs(
     ball = rounding.centre_radius(disjuncts.lower.min(0), disjuncts.upper.max(0))
     expression = Linear(((0, operator),), *np.where(pinned, ball, 0))
     boxes = {"lower": disjuncts.lower[:, free], "upper": disjuncts.upper[:, free]}
-    return Inputs(expression, free, anchor), replace(disjuncts, **boxes)
+    return Inputs(expression, free, anchor, dtypes), replace(disjuncts, **boxes)
 
 
 def _widen(
@@ -139,7 +139,7 @@ def _tie(
     if least == most == 0:
         return replace(disjuncts, limit=limit)
     numbers = [len(forms), len(forms) + 1]  # its own bounds become rows
-    forms += [(((int(variables[second]),), Fraction(sign)),) for sign in (-1, 1)]
+    forms += [signed(int(variables[second]), sign) for sign in (-1, 1)]
     return replace(
         disjuncts,
         form=np.hstack([disjuncts.form, np.tile(numbers, (count, 1))]),

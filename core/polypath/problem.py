@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from polypath.model.lowering import Lowering, lower
 from polypath.model.tensor import Tensor, concatenate
 from polypath.witness import Replay, flatten
 from polypath_specs import Declaration, Disjuncts, InputError, Query, normal_form
+from polypath_specs.normal_form import Form, signed, written_limits
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Problem:
     graph: Graph
     disjuncts: Disjuncts
     replay: Replay
+    forms: Sequence[Form]  # what each output stands for
 
     def region(self, boxes: np.ndarray) -> Box:
         return Box(self.disjuncts.lower[boxes], self.disjuncts.upper[boxes])
@@ -47,6 +50,28 @@ class Problem:
         limit, strict = self.disjuncts.limit[which], self.disjuncts.strict[which]
         return ((lower > limit) | (strict & (lower == limit))).any(1)
 
+    @cached_property
+    def _written(self) -> dict[tuple[Form, float], Fraction]:
+        return written_limits(self.replay.query)
+
+    def exactly(self, disjunct: int) -> tuple[np.ndarray, np.ndarray, list[tuple[int, Fraction, bool]]]:
+        """Its box, and its rows as (output, limit, strict), with decimals as they were written."""
+        table, replay, ends = self.disjuncts, self.replay, []
+        box, free = table.box[disjunct], replay.inputs.free
+        stated = (replay.disjuncts.lower, replay.disjuncts.upper)
+        for sign, own, query_ends in zip((-1, 1), (table.lower, table.upper), stated, strict=True):
+            end = [Fraction(value) for value in sign * own[box]]
+            for i, column in enumerate(free):
+                key = (signed(int(replay.query.inputs[column]), sign), sign * query_ends[replay.disjuncts.box[disjunct], column])
+                if replay.inputs.anchor.max() < 0 and end[i] == key[1] and key in self._written:
+                    nearest = np.asarray(key[1]).astype(replay.inputs.dtypes[column])  # see `_widen`
+                    end[i] = min(end[i], max(self._written[key], Fraction(float(nearest))))
+            ends.append(sign * np.array(end))
+        rows = zip(*(part[disjunct].tolist() for part in (table.form, table.limit, table.strict)), strict=True)
+        written = self._written if replay.inputs.anchor.max() < 0 else {}
+        limits = [(k, written.get((self.forms[k], limit), limit), strict) for k, limit, strict in rows]
+        return ends[0], ends[1], [(k, Fraction(c), strict) for k, c, strict in limits if c < np.inf]
+
     def violation(self, which: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """(count, rows) by how much the outputs (count, outputs) miss each row."""
         values = np.take_along_axis(outputs, self.disjuncts.form[which], 1)
@@ -63,9 +88,8 @@ class Problem:
         return which[best], points[best]
 
 
-def compile_problem(
-    query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering]
-) -> Problem:
+def compile_problem(query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering], rounding: bool = False) -> Problem:
+    """With `rounding`, the graph also covers the errors of the models' own float arithmetic."""
     original, forms = normal_form(query)
     empty = not len(original)
     if empty:  # the models are still checked, on some box
@@ -84,6 +108,7 @@ def compile_problem(
     sizes = [declaration.size for binding in bindings for declaration in binding.inputs]
     inputs, disjuncts = reduce_inputs(original, forms, query.inputs, np.repeat(dtypes, sizes))
     tensor = inputs.tensor()
+    tensor.builder.rounding = rounding
     variables = _lower_networks(query, bindings, tensor, rules)
     replay = Replay(query, bindings, original, inputs)
     _check_fidelity(replay, disjuncts, dict(zip(query.declarations, variables, strict=True)))
@@ -92,7 +117,7 @@ def compile_problem(
     if not possible.all():
         kept = np.flatnonzero(possible)
         disjuncts, replay.disjuncts = disjuncts.select(kept), original.select(kept)
-    return Problem(graph, disjuncts, replay)
+    return Problem(graph, disjuncts, replay, forms)
 
 
 def _check_fidelity(

@@ -24,6 +24,17 @@ def gamma(terms: int, dtype: Any = np.float64) -> float:
     return factor if factor < 0.25 else np.inf
 
 
+def model_gamma(roundings: int, dtype: Any) -> float:
+    """The relative error after so many roundings in a model's own arithmetic, with a few to spare."""
+    total = (roundings + 4) * _limits(dtype)[0] / 2
+    return total / (1 - total) if total < 0.5 else np.inf
+
+
+def library_error(dtype: Any) -> float:
+    """Allowed for a runtime's approximation of exp, tanh and their kind, relative to 1 + |f(z)|."""
+    return max(4 * _limits(dtype)[0], 2.0**-19 if dtype != np.float64 else 2.0**-44)
+
+
 def underflow(dtype: Any = np.float64) -> float:
     """The most that one operation can lose to underflow, even if it flushes to zero."""
     return _limits(dtype)[1]

@@ -34,6 +34,7 @@ def polypath_stages() -> dict[str, str]:
         {
             "attack": "attack:Attack",
             "lp": "lp:Lp",
+            "exact": "exact:Exact",
             "milp": "milp:Milp",
             "input-split": "input_split:InputSplit",
             "hidden-split": "hidden_split:HiddenSplit",

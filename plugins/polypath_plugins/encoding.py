@@ -64,7 +64,11 @@ class Encoding:
         size = relaxed.magnitudes[index][None]
         lower, upper = relaxed.bounds.get(index, (-size, size))
         self.variables[index] = own = self.add_variables(lower[0], upper[0])
-        start = self.add_rows([(own, 1.0)], node.bias, node.bias, relaxed.slack[index])
+        # An error that a solver's tolerance would not cover gets a variable of its own.
+        slack, noise = relaxed.slack[index], np.full(node.size, -1)
+        large = slack > 1e-9 * (upper - lower)[0]
+        noise[large] = self.add_variables(-slack[large], slack[large])
+        start = self.add_rows([(own, 1.0), (noise, 1.0)], node.bias, node.bias, slack * ~large)
         for source, operator in node.terms:
             rows, columns, weights = operator.entries(np.arange(node.size))
             self.add_entries(start + rows, self.variables[source][columns], -weights)

@@ -28,12 +28,13 @@ class InputSplit:
     )
     branching: InputRule = component("branching_rules", "influence")
     steps: int = 3
+    batch: int = 4096
 
     def __post_init__(self) -> None:
         require(
             hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs"
         )
-        require(self.steps >= 0, "steps may not be negative")
+        require(self.steps >= 0 and self.batch >= 1, "steps and batch must be positive")
 
     def run(self, task: Task) -> None:
         region = task.problem.region(np.unique(task.problem.disjuncts.box[task.open]))
@@ -43,7 +44,7 @@ class InputSplit:
             boxes = task.problem.disjuncts.box[task.open]
             order = np.argsort(boxes, kind="stable")
             roots = task.open[order][grouped(boxes[order], _GROUP)]
-            task.memory[key] = Search(_Boxes(self, task), roots), task.open
+            task.memory[key] = Search(_Boxes(self, task), roots, self.batch), task.open
         run_search(task, *task.memory[key])
 
 
@@ -96,6 +97,12 @@ class _Boxes:
         if not len(pairs):
             return Outcome(pick(batch, slice(0)))
         proposals, violation = self._probe(pairs, graph)
+        tied = np.isfinite(pairs.margin) & ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)
+        stuck = pairs.disjunct[tied & precise[0]]  # no split can beat the rounding error
+        if len(stuck):
+            pairs, violation, tied = pairs[~tied], violation[~tied], tied[~tied]
+            if not len(pairs):
+                return Outcome(pick(batch, slice(0)), stuck, proposals)
         members = grouped(pairs.owner)
         members = members[np.argsort(-violation[members].min(1))]  # nearest a counterexample last
         worst = pairs[members[np.arange(len(members)), pairs.margin[members].argmin(1)]]
@@ -106,8 +113,7 @@ class _Boxes:
             "upper": np.minimum(pairs.upper[members].max(1), batch["upper"][worst.owner]),
             "below": below[worst.owner],
             "above": above[worst.owner],
-            "precise": precise[0]
-            | ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)[members].all(1),
+            "precise": precise[0] | tied[members].any(1),
         }
         rows = np.zeros((len(worst), graph.outputs), dtype)
         cells = (np.arange(len(worst))[:, None], self.problem.disjuncts.form[worst.disjunct])
@@ -115,7 +121,8 @@ class _Boxes:
         steering = replace(relaxed.take(worst.owner), region=worst.region, slack=None)
         scores = np.nan_to_num(self.settings.branching.score_inputs(steering, rows))
         room = min(room, _SMALL_WORK // sum(graph.costs))
-        return Outcome(*_halve(parents, scores.astype(float), room), proposals)
+        children, tiny = _halve(parents, scores.astype(float), room)
+        return Outcome(children, np.append(stuck, tiny), proposals)
 
     def _probe(
         self, pairs: Pairs, graph: Graph

@@ -51,7 +51,7 @@ class Milp:
         outputs = encoding.variables[output][disjuncts.form[disjunct]]
         violation = encoding.add_violation(outputs, disjuncts.limit[disjunct])
         least, most = encoding.lower[violation], encoding.upper[violation]
-        margin = self.margin * (most - least) + 1e3 * encoding.error.max()
+        margin = self.margin * max(most - least, 1e-3 * abs(encoding.upper[outputs]).max())
         encoding.lower[violation], encoding.upper[violation] = (
             min(least, 0),
             min(most, margin) if most > 0 else 0,

@@ -35,13 +35,14 @@ class NeuronSplit:
     candidates: int = 2
     steps: int = 4
     clip: bool = True
+    batch: int = 4096
     trial: float = math.inf
 
     def __post_init__(self) -> None:
         require(
             hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons"
         )
-        require(min(self.steps, self.candidates, self.trial) > 0, "the numbers must be positive")
+        require(min(self.steps, self.candidates, self.batch, self.trial) > 0, "the numbers must be positive")
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
@@ -52,7 +53,7 @@ class NeuronSplit:
                 splitter = _Disjuncts(self, task, bounded_condensed(task, box))
                 task.memory[key] = (
                     (method, task.version(box)),
-                    Search(splitter, members[:, None]),
+                    Search(splitter, members[:, None], self.batch),
                     members,
                 )
             _, search, disjuncts = task.memory[key]

@@ -7,7 +7,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds import Box, Forms, Relaxed
-from polypath.bounds.optimise import Schedule, conjunction, linear_form, optimise
+from polypath.bounds.optimise import Schedule, conjunction, optimise, walk
 from polypath.problem import Problem
 from polypath.resources import Budget
 
@@ -87,12 +87,14 @@ class Pairs:
         rows, margin = optimise(
             relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget
         )
-        slope, constant = linear_form(relaxed, rows)
+        found = walk(relaxed, rows)
+        slope, constant = found.at_input(relaxed, (len(self),))
+        proved, size = relaxed.region.minimum(slope, constant), np.abs(slope) @ relaxed.region.magnitude
         pairs = replace(
             self,
-            margin=np.fmax(margin, self.margin),
+            margin=np.fmax(proved, self.margin),
             weights=np.where((margin > self.margin)[:, None], rows.multiplier, self.weights),
             slope=slope,
-            error=margin - relaxed.region.minimum(slope, constant),
+            error=found.error + rounding.gamma(slope.shape[1], slope.dtype) * size,
         )
         return pairs.clipped(slope[None], constant[None])

@@ -17,6 +17,7 @@ from polypath_specs.query import (
     GREATER,
     LESS,
     And,
+    BoundTable,
     Comparison,
     Formula,
     Or,
@@ -72,6 +73,42 @@ def normal_form(query: Query) -> tuple[Disjuncts, list[Form]]:
 def round_up(number: Fraction) -> float:
     nearest = float(number)
     return nearest if nearest >= number else math.nextafter(nearest, math.inf)
+
+
+def written_limits(query: Query) -> dict[tuple[Form, float], Fraction]:
+    """For each form and limit as the normal form rounds it, the loosest number that was meant."""
+    table = query.bounds
+    found: dict[tuple[Form, float], Fraction] = {}
+
+    def note(form: Form, rounded: float, limit: Fraction) -> None:
+        found[form, rounded] = max(limit, found.get((form, rounded), limit))
+
+    def visit(formula: Formula) -> None:
+        if isinstance(formula, Comparison):
+            note(formula.polynomial, round_up(formula.limit), formula.limit)
+        elif not isinstance(formula, range):
+            for part in formula.parts:
+                visit(part)
+
+    visit(query.formula)
+    for sign, atoms, limits in _sides(table, np.arange(len(table.value))):
+        for atom, rounded in zip(atoms.tolist(), limits.tolist(), strict=True):
+            note(signed(int(table.variable[atom]), sign), rounded, sign * table.exact(atom))
+    return found
+
+
+def signed(variable: int, sign: int) -> Polynomial:
+    return (((variable,), Fraction(sign)),)
+
+
+def _sides(table: BoundTable, atoms: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """For each sign, which of the atoms say `sign * variable <= limit`, and their limits."""
+    result = []
+    for sign, excluded in ((1, GREATER), (-1, LESS)):
+        which = np.flatnonzero(table.relation[atoms] & excluded == 0)
+        limit = sign * table.value[atoms[which]]
+        result.append((sign, which, np.where(table.is_exact[atoms[which]], limit, np.nextafter(limit, np.inf))))
+    return result
 
 
 def _flatten(formula: Formula, plain: list[range | Comparison], choices: list[Or]) -> None:
@@ -164,23 +201,12 @@ class _Expansion:
         )
         return Disjuncts(lower, upper, box, *self.padded(count, table))
 
-    def sides(self, atoms: np.ndarray) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """For each sign, which atoms say `sign * variable <= limit`, and their limits."""
-        table = self.query.bounds
-        result = []
-        for sign, excluded in ((1, GREATER), (-1, LESS)):
-            which = np.flatnonzero(table.relation[atoms] & excluded == 0)
-            limit = sign * table.value[atoms[which]]
-            limit = np.where(table.is_exact[atoms[which]], limit, np.nextafter(limit, np.inf))
-            result.append((sign, which, limit))
-        return result
-
     def boxes(self, count: int, owners: np.ndarray, atoms: np.ndarray) -> list[np.ndarray]:
         shape = (count if len(atoms) else 1, len(self.query.inputs))
         self.check_size(math.prod(shape))
         cells = owners * shape[1] + self.column[self.query.bounds.variable[atoms]]
         ends = []
-        for sign, which, limit in self.sides(atoms):
+        for sign, which, limit in _sides(self.query.bounds, atoms):
             end = np.full(math.prod(shape), np.inf)
             np.minimum.at(end, cells[which], limit)
             ends.append(sign * end.reshape(shape) + 0.0)
@@ -190,9 +216,9 @@ class _Expansion:
         """Bounds on outputs, as arrays of (owner, form, limit, strict)."""
         table = self.query.bounds
         result = []
-        for sign, which, limit in self.sides(atoms):
+        for sign, which, limit in _sides(self.query.bounds, atoms):
             variables, same = np.unique(table.variable[atoms[which]], return_inverse=True)
-            forms = np.array([self.number((((v,), Fraction(sign)),)) for v in variables.tolist()])
+            forms = np.array([self.number(signed(v, sign)) for v in variables.tolist()])
             strict = table.relation[atoms[which]] & EQUAL == 0
             result.append(np.column_stack([owners[which], forms[same], limit, strict]))
         return result

@@ -6,7 +6,7 @@ row-major within a tensor.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal
@@ -115,6 +115,21 @@ class Query:
         for declaration in self.declarations:
             is_input[declaration.variables] = declaration.role == "input"
         return np.flatnonzero(is_input)
+
+    def typed(self) -> "Query":
+        """With each bound on a float16, float32 or float64 tensor read as a number of that type."""
+        table = self.bounds
+        value, typed = table.value.copy(), np.zeros(len(table.value), bool)
+        for declaration in self.declarations:
+            if declaration.element_type.startswith("float"):
+                span, largest = declaration.variables, np.finfo(declaration.element_type).max
+                own = (table.variable >= span.start) & (table.variable < span.stop) & (abs(value) <= largest)
+                value[own], typed[own] = value[own].astype(declaration.element_type), True
+
+        def exact(atom: int) -> Fraction:
+            return Fraction(value[atom]) if typed[atom] else table.exact(atom)
+
+        return replace(self, bounds=replace(table, value=value, is_exact=table.is_exact | typed, exact=exact))
 
     def name_of(self, variable: int) -> str:
         declaration = next(d for d in self.declarations if variable < d.variables.stop)

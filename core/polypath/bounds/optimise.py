@@ -108,7 +108,12 @@ def _width(layout: dict[int, slice]) -> int:
     return max((part.stop for part in layout.values()), default=0)
 
 
-def _walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None) -> Walk:
+def walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None = None) -> Walk:
+    """The backward walk of each row. There is one region a row, or one for all."""
+    if relaxed.slack is not None:  # what steering produced is not trusted to be in range
+        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype, "C")
+        multiplier = np.where(rows.sign == 0, 0, np.maximum(rows.multiplier, 0))
+        rows = replace(rows, knobs=knobs, multiplier=multiplier)
     graph, count = relaxed.graph, len(rows)
     multiplier = rows.multiplier.astype(relaxed.dtype)
     seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype)
@@ -130,12 +135,8 @@ def _walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None
 def linear_form(
     relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients and constants of forms below the rows. There is one region a row, or one."""
-    if relaxed.slack is not None:  # what steering produced is not trusted to be in range
-        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype, "C")
-        multiplier = np.where(rows.sign == 0, 0, np.maximum(rows.multiplier, 0))
-        rows = replace(rows, knobs=knobs, multiplier=multiplier)
-    return _walk(relaxed, rows, tape).at_input(relaxed, (len(rows),))
+    """Coefficients and constants of forms below the rows."""
+    return walk(relaxed, rows, tape).at_input(relaxed, (len(rows),))
 
 
 def lower_bounds(relaxed: Relaxed, rows: Lagrangian) -> np.ndarray:

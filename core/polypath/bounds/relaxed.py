@@ -126,9 +126,8 @@ class Relaxed:
                     (numbers[s], op.restrict(own, kept[s])) for s, op in node.terms if s in kept
                 ]
                 places = None if node.places is None else node.places[own]
-                nodes.append(
-                    Linear(tuple(terms), node.bias[own], node.error[own], node.drift, places)
-                )
+                vectors = {"bias": node.bias[own], "error": node.error[own], "places": places}
+                nodes.append(replace(node, terms=tuple(terms), **vectors))
             elif isinstance(node, Activation):
                 nodes.append(Activation(numbers[node.source], node.function, len(own)))
                 part.relaxations[new] = self.relaxations[old].map(lambda a, own=own: a[..., own])  # type: ignore[misc]
@@ -143,7 +142,7 @@ class Relaxed:
         return part, dict(enumerate(kept.items()))
 
     def _needed(self, target: int, neurons: np.ndarray) -> dict[int, np.ndarray]:
-        wanted: dict[int, list[np.ndarray]] = {0: [np.zeros(0, int)]}
+        wanted: dict[int, list[np.ndarray]] = {0: [np.zeros(1, int)]}  # a graph has some input
         kept: dict[int, np.ndarray] = {}
         for index in range(target, -1, -1):
             node = self.graph.nodes[index]

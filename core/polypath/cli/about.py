@@ -13,6 +13,7 @@ from polypath.model.files import read_model
 from polypath.model.lowering import describe, needed_nodes, operator_name, unsupported_nodes
 from polypath.options import defaults
 from polypath_specs import InputError
+from polypath_specs.declarations import ELEMENT_TYPES
 
 _NEWEST_OPSET = 28
 
@@ -66,7 +67,7 @@ def supports(flag: Annotated[str, typer.Argument(metavar="--FLAG")] = "") -> Non
     answers = {
         "--onnx-opset-versions": ["1", str(_NEWEST_OPSET)],
         "--vnnlib-versions": ["1.0", "2.0"],
-        "--onnx-element-types": ["real"],
+        "--onnx-element-types": list(ELEMENT_TYPES),
         "--onnx-operators": sorted({*installed_plugins().lowerings, "Constant", "ConstantOfShape"}),
         "--hidden-node-theories": ["NH", "H"],
         "--multiple-input-output-theories": input_output,

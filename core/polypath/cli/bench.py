@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from polypath.cli.verify import Chain
+from polypath.cli.verify import Arithmetic, Chain
 
 
 def bench(
@@ -26,6 +26,7 @@ def bench(
         int, typer.Option(metavar="N", min=1, help="Instances at a time; they share the cores.")
     ] = 1,
     chain: Chain = "default",
+    arithmetic: Arithmetic = "declared",
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace earlier results in DIR.")
     ] = False,
@@ -38,7 +39,7 @@ def bench(
     read_chain(chain, installed_plugins())  # a mistake here would fail every instance
     instances = read_instances(lists, timeout)
     with Results(out, instances, overwrite) as results, _bar(len(instances)) as advance:
-        for run in run_instances(instances, {"chain": chain}, jobs):
+        for run in run_instances(instances, {"chain": chain, "arithmetic": arithmetic}, jobs):
             results.add(run)
             if complaint := run.complaint():
                 print(complaint, file=sys.stderr)

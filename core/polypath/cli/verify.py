@@ -25,6 +25,10 @@ _GRACE = 0.25  # seconds after the limit at which the watchdog answers for a sta
 Chain = Annotated[
     str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
 ]
+Arithmetic = Annotated[
+    api.Arithmetic,
+    typer.Option(help="declared: a float32 query's proof covers the model's rounding. real: it need not."),
+]
 
 
 def verify(
@@ -37,6 +41,7 @@ def verify(
         float | None, typer.Option(metavar="SECONDS", min=0, help="[default: none]")
     ] = None,
     chain: Chain = "default",
+    arithmetic: Arithmetic = "declared",
     cores: Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")] = False,
     serialise_assignments: Annotated[
@@ -55,7 +60,7 @@ def verify(
     with _display() as progress, _watchdog(timeout, as_json):
         networks = _networks(network)
         result = api.verify(
-            query, networks, timeout=timeout, chain=chain, cores=cores, progress=progress
+            query, networks, timeout=timeout, chain=chain, arithmetic=arithmetic, cores=cores, progress=progress
         )
     if serialise_assignments:
         _serialise(result, serialise_assignments)

@@ -45,6 +45,10 @@ class Curve(Function):
     )  # then slope, low, high: a band that always holds
     steering: Formula | None = None  # for attacks, in place of a derivative that leads nowhere
 
+    @property
+    def is_exact(self) -> bool:
+        return self.derivative is flat
+
     def value(self, z: np.ndarray) -> np.ndarray:
         return self.formula(z).astype(z.dtype, copy=False)
 
@@ -67,11 +71,8 @@ class Curve(Function):
 
     def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         wide = super().unstable(lower, upper)
-        if self.derivative is flat:  # a step function is exact between its jumps
-            return wide & (self.formula(lower) != self.formula(upper)) | wide & self._inside(
-                lower, upper
-            ).any(0)
-        return wide
+        # A step function is constant between its jumps.
+        return wide & self._inside(lower, upper).any(0) if self.is_exact else wide
 
     def split_point(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """A knot, if one lies well inside."""

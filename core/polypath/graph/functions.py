@@ -82,6 +82,11 @@ class Function(ABC):
     name: str
     arity = 1
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether floating point computes it without error."""
+        return False
+
     @abstractmethod
     def value(self, z: np.ndarray) -> np.ndarray: ...
 

@@ -35,6 +35,7 @@ class Linear:
     error: np.ndarray
     drift: float = 0.0
     places: np.ndarray | None = None  # neurons with close numbers here read much the same inputs
+    ceiling: float = np.inf  # where the model's own arithmetic may overflow, and nothing is known
 
     @property
     def size(self) -> int:
@@ -75,6 +76,8 @@ class Linear:
         factor, fixed, bias = self._slack_terms[nodes]
         products = self.combine(magnitudes, absolute=True)
         slack = factor * products + fixed
+        if self.ceiling < np.inf:
+            slack[products + bias + slack > self.ceiling] = np.inf
         return products + bias + slack, slack
 
     @cached_property
@@ -95,7 +98,7 @@ class Linear:
         error = rounding.cast_up(self.error + 2 * np.abs(self.bias - bias), np.float32)
         # The loss is relative only as long as no weight underflows.
         drift = np.inf if any(tiny) else self.drift + float(np.finfo(np.float32).eps) / 2
-        return Linear(terms, bias, error, drift, self.places)
+        return replace(self, terms=terms, bias=bias, error=error, drift=drift)
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,11 @@ class Operator(ABC):
     def fan(self) -> int:
         """The most terms in any one sum, here or in the transpose."""
 
+    @property
+    def terms(self) -> int:
+        """The most terms in the sum for one output."""
+        return min(self.fan, self.shape[1])
+
     @abstractmethod
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Operator":
         """The operator with `function`, which must keep zero, applied to its weights."""

@@ -62,6 +62,7 @@ class Triangle(Relaxation):
 
 class Relu(Function):
     name = "relu"
+    is_exact = True
 
     def value(self, z: np.ndarray) -> np.ndarray:
         return np.maximum(z, 0)

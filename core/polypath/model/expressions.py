@@ -66,6 +66,9 @@ def _merged(a: Operator, b: Operator, exact: bool) -> Sparse | None:
 def scale(x: Linear, factor: np.ndarray, roundings: int) -> Linear | None:
     """None if the factor cannot be folded into the expression's operators."""
     exact = not roundings and bool(np.isin(factor, (-1, 0, 1)).all())
+    if not (exact or roundings):  # float64 holds the product of two float32 numbers
+        numbers = np.concatenate([_weights(*(op for _, op in x.terms)), x.bias, factor])
+        exact = bool((numbers.astype(np.float32) == numbers).all())
     terms = [(s, scaled) for s, operator in x.terms if (scaled := operator.scaled(factor))]
     if len(terms) < len(x.terms):
         return None

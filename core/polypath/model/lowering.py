@@ -34,6 +34,13 @@ class OnnxNode:
 Lowering = Callable[..., Any]
 
 
+def exact(rules: Mapping[str, Lowering]) -> dict[str, Lowering]:
+    """Mark rules whose operators never round, such as those that move or compare elements."""
+    for rule in rules.values():
+        rule.is_exact = True  # type: ignore[attr-defined]
+    return dict(rules)
+
+
 def describe(node: "proto.NodeProto") -> str:
     return f"node {node.name or next(iter(node.output), '')!r} ({operator_name(node)})"
 
@@ -149,7 +156,11 @@ def _lower_node(
     attributes = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
     if operator_name(node) not in rules:
         raise ValueError("the operator is unsupported")
-    result = rules[operator_name(node)](
-        OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands
-    )
+    rule, tensors = rules[operator_name(node)], [v for v in operands if isinstance(v, Tensor)]
+    builder, dtype = tensors[0].builder, _result_type(node, dtypes)
+    if builder.rounding and dtype.kind == "f" and not getattr(rule, "is_exact", False):
+        operands = [v.settled() if isinstance(v, Tensor) else v for v in operands]
+        builder.arithmetic, builder.roundings = dtype, 0
+    result = rule(OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands)
+    builder.arithmetic = None
     return list(result) if isinstance(result, list | tuple) else [result]

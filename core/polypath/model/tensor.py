@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from polypath import rounding
 from polypath.graph import (
     RELU,
     Activation,
@@ -45,6 +46,9 @@ class Builder:
 
     def __init__(self, inputs: int) -> None:
         self.nodes: list[Node] = [Input(inputs)]
+        self.rounding = False  # whether the models' own rounding is to be covered
+        self.arithmetic: np.dtype | None = None  # then, the type in which this ONNX node rounds
+        self.roundings = 0  # and how many roundings one of its values may have been through
         self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`
         self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
 
@@ -166,6 +170,10 @@ class Tensor:
         """The node that holds exactly these elements."""
         return self.builder.node(self.flat())
 
+    def settled(self) -> "Tensor":
+        """The same value as a node, so that what is done next does not fold into it."""
+        return self.builder.tensor(self.node()).reshape(self.shape)
+
     def stored(self) -> tuple["Tensor", np.ndarray]:
         """A flat tensor that costs no copy, and the distinct places of these elements in it."""
         whole = np.arange(self.expression.size)
@@ -184,7 +192,8 @@ class Tensor:
     def ordered_like(self, logits: "Tensor") -> "Tensor":
         """Note that along the last axis, elements compare as those of `logits` do."""
         result = self._with(self.flat())
-        self.builder.orders[result.expression] = logits
+        if not self.builder.rounding:  # rounded outputs can tie where the logits do not
+            self.builder.orders[result.expression] = logits
         return result
 
     def argument_of(self, function: Function) -> "Tensor | None":
@@ -197,7 +206,10 @@ class Tensor:
 
     def __add__(self, other: Any) -> "Tensor":
         a, b = broadcast(self, self.builder.constant(other))
-        return a._with(expressions.add(a._open(), b._open()))
+        x, y = a._open(), b._open()
+        is_zero = any(not (part.terms or part.bias.any() or part.error.any()) for part in (x, y))
+        total = a._with(expressions.add(x, y))
+        return total if is_zero else total.rounded()
 
     __radd__ = __add__
 
@@ -221,7 +233,7 @@ class Tensor:
                 return x.scale(y.expression.bias[y.index])
         operands = concatenate([a.reshape(-1), b.reshape(-1)], 0)
         number = self.builder.add(Activation(self.builder.add(operands._open()), PRODUCT, a.size))
-        return self.builder.tensor(number).reshape(a.shape)
+        return self.builder.tensor(number).reshape(a.shape).rounded()
 
     __rmul__ = __mul__
 
@@ -248,7 +260,23 @@ class Tensor:
             plain = self.builder.gather(self.builder.node(x), np.arange(x.size))
             scaled = expressions.scale(plain, factor, roundings)
         assert scaled is not None
-        return tensor._with(scaled)
+        is_sign = not roundings and np.isin(factor, (-1, 0, 1)).all()
+        return tensor._with(scaled) if is_sign else tensor._with(scaled).rounded()
+
+    def rounded(self, terms: int = 0, library: bool = False) -> "Tensor":
+        """As the model computes it, if that is to be covered: a sum of `terms` more products.
+
+        The result is a node, so that nothing folds across the rounding.
+        """
+        builder, dtype = self.builder, self.builder.arithmetic
+        if dtype is None:
+            return self
+        builder.roundings += terms + 1
+        x = self._open()
+        factor = rounding.model_gamma(builder.roundings, dtype) + library * rounding.library_error(dtype)
+        error = factor * (np.abs(x.bias) + x.error + library) + builder.roundings * rounding.underflow(dtype)
+        node = replace(x, error=x.error + error, drift=x.drift + factor, ceiling=float(np.finfo(dtype).max))
+        return builder.tensor(builder.add(node)).reshape(self.shape)
 
     def relu(self) -> "Tensor":
         """Neurons that are equal or opposite share one ReLU, as relu(-z) = relu(z) - z.
@@ -270,17 +298,27 @@ class Tensor:
         """An elementwise function of one operand."""
         used, index = np.unique(self.index, return_inverse=True)
         expression = Tensor(self.builder, self.expression, used).flat()
+        if function.is_exact and function is not RELU and not expression.error.any():
+            # Error terms would blur a constant that sits right on a jump, so those are folded.
+            fixed = expression.combine({s: np.ones(n.size) for s, n in enumerate(self.builder.nodes)}, True) == 0
+            if fixed.any():
+                parts = [self.builder.constant(function.value(expression.bias[fixed]))]
+                if not fixed.all():
+                    parts.append(Tensor(self.builder, expression, np.flatnonzero(~fixed)).apply(function))
+                return concatenate(parts, 0)[np.argsort(np.argsort(~fixed, kind="stable"))[index.reshape(self.shape)]]
         source = self.builder.node(expression)
         if not isinstance(self.builder.nodes[source], Linear):
             source = self.builder.add(expression)
         result = self.builder.tensor(self.builder.add(Activation(source, function, len(used))))
+        if not function.is_exact:
+            result = result.rounded(library=True)
         return result[index.reshape(self.shape)]
 
     def transform(self, operator: Operator, places: np.ndarray | None = None) -> "Tensor":
         """Apply an operator to the flattened tensor. The result is flat."""
         size = operator.shape[0]
         expression = exactly([(self.node(), operator)], size, places=places)
-        return Tensor(self.builder, expression, np.arange(size))
+        return Tensor(self.builder, expression, np.arange(size)).rounded(operator.terms)
 
     def mix(self, matrix: Sparse) -> "Tensor":
         """`transform` by a sparse matrix, which reads straight from where the elements are."""
@@ -296,7 +334,7 @@ class Tensor:
             places, inherited = np.zeros(size, int), places
             places[matrix.row] = inherited[entries[1]]
         expression = exactly([(source, Sparse(entries, (size, width)))], size, places=places)
-        return Tensor(self.builder, expression, np.arange(size))
+        return Tensor(self.builder, expression, np.arange(size)).rounded(matrix.terms)
 
     def dot(self, matrix: np.ndarray) -> "Tensor":
         """(..., n) times a constant (n, m)."""
@@ -316,7 +354,7 @@ class Tensor:
             operator = Sparse((rows, columns, matrix[columns, rows].astype(float)), (outer, inner))
         else:
             operator = Dense(np.ascontiguousarray(matrix.T, float))
-        if expression := expressions.compose(operator, self._open()):
+        if self.builder.arithmetic is None and (expression := expressions.compose(operator, self._open())):
             return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
         places = np.arange(outer) if isinstance(operator, Sparse) else None
         return self.transform(operator, places).reshape(shape)

@@ -69,6 +69,7 @@ class Splitter(Protocol):
 class Search:
     splitter: Splitter
     waiting: np.ndarray  # (roots, any) disjuncts that have no sub-problem yet
+    largest_batch: int
     stack: list[Frontier] = field(default_factory=list)
     stuck: set[int] = field(default_factory=set)
     visited: int = 0
@@ -88,7 +89,7 @@ class Search:
         self.stack = [part for part in kept if count(part)]
 
     def _pop(self) -> Frontier:
-        parts, missing = [], self.batch_size
+        parts, missing = [], min(self.batch_size, self.largest_batch)
         while self.stack and missing:
             top = self.stack.pop()
             if count(top) > missing:
@@ -124,7 +125,7 @@ class Search:
             self.batch_size = max(self.batch_size // 2, 32 if seconds < 0.4 else 2)
         each = sum(array[:1].nbytes for array in batch.values())
         free = budget.memory // (4 * budget.cores) // each - len(self) + len(self.waiting)
-        self.batch_size = max(1, min(self.batch_size, 4096, free // 16))
+        self.batch_size = max(1, min(self.batch_size, self.largest_batch, free // 16))
 
     def give_half(self) -> tuple[np.ndarray, list[Frontier]]:
         """Every other sub-problem, so that both halves are about as hard."""

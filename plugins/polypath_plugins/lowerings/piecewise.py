@@ -75,7 +75,9 @@ def where(node: OnnxNode, condition: Value, a: Value, b: Value) -> Tensor:
 def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
     if dtype.kind == "b":
         return x if node.dtype.kind == "b" else x.apply(NONZERO)
-    return x.apply(TRUNCATE) if dtype.kind in "iu" and node.dtype.kind == "f" else x
+    if dtype.kind == "f":
+        return x if np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8 or node.dtype == dtype else x.rounded()
+    return x.apply(TRUNCATE) if node.dtype.kind == "f" else x
 
 
 def thresholded(node: OnnxNode, x: Tensor) -> Tensor:

@@ -92,6 +92,9 @@ def _normalised(node: OnnxNode, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
     mean = _over(x, axes, _mean)
     centred = x - mean
     variance = _over(centred * centred, axes, _mean) + node.get("epsilon", single(1e-5))
+    if x.builder.rounding:  # a runtime may take it as the difference of two large numbers
+        squares = _over(x * x, axes, _mean)
+        variance = variance + squares - squares
     inverse = variance.apply(power(-0.5))
     return [centred * inverse, mean, inverse]
 
