@@ -34,7 +34,13 @@ def _cut(piece: list[Vertex], heights: list[Fraction], face: object) -> Iterator
     for (a, above), (b, below) in itertools.product(pairs, pairs):
         if above > 0 > below and len(shared := a.faces & b.faces) >= len(a.point) - 1:
             t = above / (above - below)
-            on.append(Vertex(a.point + t * (b.point - a.point), a.values + t * (b.values - a.values), shared | {face}))
+            on.append(
+                Vertex(
+                    a.point + t * (b.point - a.point),
+                    a.values + t * (b.values - a.values),
+                    shared | {face},
+                )
+            )
     for sign in (1, -1):
         yield on + [vertex for vertex, height in pairs if sign * height > 0]
 
@@ -51,9 +57,14 @@ def linear_pieces(layers: Layers, lower: np.ndarray, upper: np.ndarray) -> list[
         pieces = [[v._replace(values=v.values @ weight + bias) for v in piece] for piece in pieces]
         if depth < len(layers) - 1:
             for k in range(len(bias)):
-                cuts = (_cut(piece, [v.values[k] for v in piece], ("relu", depth, k)) for piece in pieces)
+                cuts = (
+                    _cut(piece, [v.values[k] for v in piece], ("relu", depth, k))
+                    for piece in pieces
+                )
                 pieces = [part for parts in cuts for part in parts]
-            pieces = [[v._replace(values=np.maximum(v.values, 0)) for v in piece] for piece in pieces]
+            pieces = [
+                [v._replace(values=np.maximum(v.values, 0)) for v in piece] for piece in pieces
+            ]
     return pieces
 
 
@@ -61,6 +72,8 @@ def least_maximum(pieces: list[list[Vertex]], rows: np.ndarray) -> Fraction:
     """The least that the largest of `rows @ outputs` can be. There are one or two rows."""
     rows = rational(rows)
     if len(rows) == 2:
-        cuts = (_cut(piece, [(rows[0] - rows[1]) @ v.values for v in piece], "rows") for piece in pieces)
+        cuts = (
+            _cut(piece, [(rows[0] - rows[1]) @ v.values for v in piece], "rows") for piece in pieces
+        )
         pieces = [part for parts in cuts for part in parts]
     return min(max(rows @ vertex.values) for piece in pieces for vertex in piece)

@@ -55,7 +55,10 @@ class Outcome(NamedTuple):
 def network(random: np.random.Generator, kind: str) -> tuple[Layers, np.ndarray, np.ndarray]:
     """Layers with float32 weights, and a box with float32 ends."""
     sizes = [random.integers(1, 4), *random.integers(2, 5, random.integers(1, 4)), 2]
-    layers = [[random.normal(size=pair), random.normal(size=pair[1]) / 2] for pair in itertools.pairwise(sizes)]
+    layers = [
+        [random.normal(size=pair), random.normal(size=pair[1]) / 2]
+        for pair in itertools.pairwise(sizes)
+    ]
     centre, radius = random.normal(size=sizes[0]) / 2, random.uniform(0.1, 1.5, sizes[0])
     if kind == "scaled":  # the same function, with weights from 1e-8 to 1e8
         for before, after in itertools.pairwise(layers):
@@ -63,8 +66,13 @@ def network(random: np.random.Generator, kind: str) -> tuple[Layers, np.ndarray,
             before[:], after[0] = [part * factor for part in before], after[0] / factor[:, None]
     if kind in ("cancelling", "twins"):  # one more neuron, all but equal or opposite to the first
         (weight, bias), size = layers[-2], 10 ** random.uniform(2, 8) if kind == "cancelling" else 1
-        sign, shift = (1, 1e-6 * random.normal()) if kind == "cancelling" else (random.choice([-1, 1]), 0)
-        layers[-2] = [np.hstack([weight, sign * weight[:, :1]]), np.append(bias, sign * bias[0] + shift)]
+        sign, shift = (
+            (1, 1e-6 * random.normal()) if kind == "cancelling" else (random.choice([-1, 1]), 0)
+        )
+        layers[-2] = [
+            np.hstack([weight, sign * weight[:, :1]]),
+            np.append(bias, sign * bias[0] + shift),
+        ]
         layers[-1][0] = np.vstack([layers[-1][0], [-size, size]])
         layers[-1][0][0] += [size, -size]
     if kind == "point":
@@ -77,11 +85,15 @@ def network(random: np.random.Generator, kind: str) -> tuple[Layers, np.ndarray,
             [-np.ones((2 * len(spot), 1)), np.array([width])],
             [np.array([[-1, 1]]) / width, np.zeros(2)],
         ]
-    single = [(w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers]
+    single = [
+        (w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers
+    ]
     return single, *((centre + step).astype(np.float32).astype(float) for step in (-radius, radius))
 
 
-def _queries(random: np.random.Generator, layers: Layers, lower: np.ndarray, upper: np.ndarray) -> Iterator[tuple[str, str]]:
+def _queries(
+    random: np.random.Generator, layers: Layers, lower: np.ndarray, upper: np.ndarray
+) -> Iterator[tuple[str, str]]:
     """Endless queries, each with its true verdict."""
     pieces = linear_pieces(layers, rational(lower), rational(upper))
     head = "".join(f"(declare-const X_{i} Real)" for i in range(len(lower)))
@@ -94,16 +106,30 @@ def _queries(random: np.random.Generator, layers: Layers, lower: np.ndarray, upp
     while True:
         disjuncts, holds = [], False
         for place, choice in enumerate(random.choice(len(choices), random.choice([1, 1, 2, 3]))):
-            gap = random.choice([0, 1e-15, 1e-11, 1e-7, 1e-5, 1e-3, 1e-2, 0.1, 1]) * (abs(optima[choice]) + 0.1)
+            gap = random.choice([0, 1e-15, 1e-11, 1e-7, 1e-5, 1e-3, 1e-2, 0.1, 1]) * (
+                abs(optima[choice]) + 0.1
+            )
             # Only the first may be reachable, so that the verdict hangs on every one of them.
-            limit = optima[choice] + Fraction(gap) * (int(random.choice([-1, 1])) if place == 0 else -1)
-            relation, number = random.choice(["<=", "<"]), f"(/ {limit.numerator} {limit.denominator})"
+            limit = optima[choice] + Fraction(gap) * (
+                int(random.choice([-1, 1])) if place == 0 else -1
+            )
+            relation, number = (
+                random.choice(["<=", "<"]),
+                f"(/ {limit.numerator} {limit.denominator})",
+            )
             if limit.denominator.bit_length() > 1000:
                 limit = Fraction(float(limit))
                 number = f"{Decimal(float(limit)):f}"
             holds |= optima[choice] < limit or (optima[choice] == limit and relation == "<=")
-            disjuncts.append("(and " + " ".join(f"({relation} {name} {number})" for name in choices[choice]) + ")")
-        yield f"{head}(assert (or {' '.join(random.permutation(disjuncts))}))", "sat" if holds else "unsat"
+            disjuncts.append(
+                "(and "
+                + " ".join(f"({relation} {name} {number})" for name in choices[choice])
+                + ")"
+            )
+        yield (
+            f"{head}(assert (or {' '.join(random.permutation(disjuncts))}))",
+            "sat" if holds else "unsat",
+        )
 
 
 def trial(seed: tuple[int, int], seconds: float = 0.15) -> list[Outcome]:
@@ -113,10 +139,17 @@ def trial(seed: tuple[int, int], seconds: float = 0.15) -> list[Outcome]:
     outcomes = []
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(to_onnx(list(layers)), model := Path(folder, "model.onnx"))
-        for chain, (text, truth) in zip(CHAINS, _queries(random, layers, lower, upper), strict=False):
+        for chain, (text, truth) in zip(
+            CHAINS, _queries(random, layers, lower, upper), strict=False
+        ):
             try:
-                result = polypath.verify(parse_query(text), model, chain=chain, timeout=seconds, cores=1)
-                verdict, detail = "crash" if "failed" in result.reason else result.verdict, result.reason
+                result = polypath.verify(
+                    parse_query(text), model, chain=chain, timeout=seconds, cores=1
+                )
+                verdict, detail = (
+                    "crash" if "failed" in result.reason else result.verdict,
+                    result.reason,
+                )
             except Exception as error:
                 verdict, detail = "crash", repr(error)
             outcomes.append(Outcome(kind, str(chain), truth, verdict, f"seed {seed}: {detail}"))

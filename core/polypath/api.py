@@ -77,7 +77,9 @@ def verify(
         rounding = arithmetic == "declared" and _declares_floats(parsed)
         problem = _compile(parsed, models, registry, rounding)
         spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
-        result = run_chain(problem, steps, replace(budget, deadline=budget.deadline - spare), progress)
+        result = run_chain(
+            problem, steps, replace(budget, deadline=budget.deadline - spare), progress
+        )
         if rounding and result.verdict not in ("sat", "unsat"):
             real = run_chain(_compile(parsed, models, registry, False), steps, budget.within(10))
             if real.verdict == "unsat":
@@ -86,7 +88,10 @@ def verify(
 
 
 def load_problem(
-    query: FilePath | Query, network: Networks, registry: Registry | None = None, arithmetic: Arithmetic = "declared"
+    query: FilePath | Query,
+    network: Networks,
+    registry: Registry | None = None,
+    arithmetic: Arithmetic = "declared",
 ) -> Problem:
     """Read and compile, for those who run stages or domains themselves."""
     parsed, models = _read(query, network)
@@ -106,7 +111,9 @@ def _declares_floats(query: Query) -> bool:
     return any(declaration.element_type.startswith("float") for declaration in query.declarations)
 
 
-def _compile(query: Query, models: Mapping[str | None, Model], registry: Registry, rounding: bool) -> Problem:
+def _compile(
+    query: Query, models: Mapping[str | None, Model], registry: Registry, rounding: bool
+) -> Problem:
     query = query.typed() if rounding else query
     return compile_problem(query, bind(query, models), registry.lowerings, rounding)
 

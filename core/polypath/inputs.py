@@ -66,10 +66,10 @@ def reduce_inputs(
         anchor[second] = first
         disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, rows)
         pinned[second] = _is_point(np.float64(least), np.float64(most))
-    pinned[0] &= not pinned.all()
     free, own = np.flatnonzero(~pinned), np.cumsum(~pinned) - 1
     tied = np.flatnonzero(anchor >= 0)
     rows, columns = np.concatenate([free, tied]), np.concatenate([own[free], own[anchor[tied]]])
+    free = free if len(free) else np.zeros(1, int)  # a graph has some input, if only an unused one
     operator = Sparse((rows, columns, np.ones(len(rows))), (len(pinned), len(free)))
     ball = rounding.centre_radius(disjuncts.lower.min(0), disjuncts.upper.max(0))
     expression = Linear(((0, operator),), *np.where(pinned, ball, 0))

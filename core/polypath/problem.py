@@ -11,6 +11,7 @@ from polypath.binding import Binding
 from polypath.bounds import Box
 from polypath.forms import lower_forms
 from polypath.graph import Graph
+from polypath.graph.cone import cone
 from polypath.inputs import reduce_inputs
 from polypath.model.fidelity import first_difference
 from polypath.model.lowering import Lowering, lower
@@ -54,7 +55,9 @@ class Problem:
     def _written(self) -> dict[tuple[Form, float], Fraction]:
         return written_limits(self.replay.query)
 
-    def exactly(self, disjunct: int) -> tuple[np.ndarray, np.ndarray, list[tuple[int, Fraction, bool]]]:
+    def exactly(
+        self, disjunct: int
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[int, Fraction, bool]]]:
         """Its box, and its rows as (output, limit, strict), with decimals as they were written."""
         table, replay, ends = self.disjuncts, self.replay, []
         box, free = table.box[disjunct], replay.inputs.free
@@ -62,14 +65,24 @@ class Problem:
         for sign, own, query_ends in zip((-1, 1), (table.lower, table.upper), stated, strict=True):
             end = [Fraction(value) for value in sign * own[box]]
             for i, column in enumerate(free):
-                key = (signed(int(replay.query.inputs[column]), sign), sign * query_ends[replay.disjuncts.box[disjunct], column])
+                key = (
+                    signed(int(replay.query.inputs[column]), sign),
+                    sign * query_ends[replay.disjuncts.box[disjunct], column],
+                )
                 if replay.inputs.anchor.max() < 0 and end[i] == key[1] and key in self._written:
-                    nearest = np.asarray(key[1]).astype(replay.inputs.dtypes[column])  # see `_widen`
+                    nearest = np.asarray(key[1]).astype(
+                        replay.inputs.dtypes[column]
+                    )  # see `_widen`
                     end[i] = min(end[i], max(self._written[key], Fraction(float(nearest))))
             ends.append(sign * np.array(end))
-        rows = zip(*(part[disjunct].tolist() for part in (table.form, table.limit, table.strict)), strict=True)
+        rows = zip(
+            *(part[disjunct].tolist() for part in (table.form, table.limit, table.strict)),
+            strict=True,
+        )
         written = self._written if replay.inputs.anchor.max() < 0 else {}
-        limits = [(k, written.get((self.forms[k], limit), limit), strict) for k, limit, strict in rows]
+        limits = [
+            (k, written.get((self.forms[k], limit), limit), strict) for k, limit, strict in rows
+        ]
         return ends[0], ends[1], [(k, Fraction(c), strict) for k, c, strict in limits if c < np.inf]
 
     def violation(self, which: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -88,7 +101,9 @@ class Problem:
         return which[best], points[best]
 
 
-def compile_problem(query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering], rounding: bool = False) -> Problem:
+def compile_problem(
+    query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering], rounding: bool = False
+) -> Problem:
     """With `rounding`, the graph also covers the errors of the models' own float arithmetic."""
     original, forms = normal_form(query)
     empty = not len(original)
@@ -113,6 +128,9 @@ def compile_problem(query: Query, bindings: Sequence[Binding], rules: Mapping[st
     replay = Replay(query, bindings, original, inputs)
     _check_fidelity(replay, disjuncts, dict(zip(query.declarations, variables, strict=True)))
     graph = tensor.builder.graph(lower_forms(query, forms, disjuncts, variables))
+    if sum(graph.costs) > 1 << 20:  # a query may ask about a few outputs of a large image
+        part, _ = cone(graph, graph.output, np.arange(graph.outputs), np.arange(graph.inputs))
+        graph = part if sum(part.costs) < 0.9 * sum(graph.costs) else graph
     possible = (disjuncts.lower <= disjuncts.upper).all(1)[disjuncts.box] & (not empty)
     if not possible.all():
         kept = np.flatnonzero(possible)

@@ -9,6 +9,7 @@ import numpy as np
 from polypath.bounds import (
     Batch,
     Bounds,
+    Box,
     Condensed,
     Domain,
     Estimate,
@@ -44,6 +45,7 @@ class Task:
     stuck: bool = False  # a search met a point that it could neither refute nor confirm
     memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
     _known: dict[int, Bounds] = field(default_factory=dict)  # by box
+    _condensed: tuple[object, Condensed] | None = None  # the last one, and what it was made from
     _versions: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -62,6 +64,7 @@ class Task:
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
         self.open, self._known = snapshot
+        self._condensed = None
         self.memory.clear()
 
     def close(self, which: np.ndarray, trusting: str | None = None) -> None:
@@ -114,23 +117,29 @@ class Task:
     def relaxed(self, box: int) -> Relaxed:
         """The graph relaxed on one box, with the best bounds so far."""
         boxes = np.array([box])
-        region, known = self.problem.region(boxes), self.known(boxes)
+        return self._relaxed(self.problem.region(boxes), self.known(boxes))
+
+    def _relaxed(self, region: Box, known: Bounds) -> Relaxed:
         if known.keys() >= set(self.graph.bounded):
             return Relaxed.of(self.graph, region, known)
         return propagate(self.graph, region, known)
 
     def condensed(self, box: int, fallback: Domain | None = None) -> Condensed:
-        """The same, condensed. If no earlier stage has bounded the box, `fallback` does so first."""
-        boxes = np.array([box])
-        if fallback and not self.known(boxes):
-            batch = Batch(
-                self.problem.region(boxes), np.arange(self.graph.outputs)[None], {}, self.budget
-            )
-            bounds = checked_bound(fallback, self.graph, batch).bounds
-            relaxed = propagate(self.graph, batch.region, bounds)
-            self.learn(boxes, relaxed.bounds)
-            return condense(relaxed, np.arange(self.graph.outputs), self.budget)
-        return condense(self.relaxed(box), np.arange(self.graph.outputs), self.budget)
+        """The same, condensed. If no earlier stage has bounded the box, `fallback` does so first.
+
+        Later stages need this too, so it may take longer than one stage has.
+        """
+        boxes, outputs = np.array([box]), np.arange(self.graph.outputs)
+        if self._condensed is None or self._condensed[0] != (box, self.version(box)):
+            region, known = self.problem.region(boxes), self.known(boxes)
+            if fallback and not known:
+                known = checked_bound(
+                    fallback, self.graph, Batch(region, outputs[None], {}, self.overall)
+                ).bounds
+                self.learn(boxes, known)
+            small = condense(self._relaxed(region, known), outputs, self.overall)
+            self._condensed = (box, self.version(box)), small
+        return self._condensed[1]
 
     def refute(self, which: np.ndarray, lower: np.ndarray) -> None:
         """Close those disjuncts that lower bounds (count or 1, outputs) on the outputs rule out."""

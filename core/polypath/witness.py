@@ -11,7 +11,6 @@ from polypath.model.runtime import Runtime
 from polypath.result import Variable
 from polypath_specs import Declaration, Disjuncts, Query, holds
 
-
 Values = dict[Declaration, np.ndarray]
 
 

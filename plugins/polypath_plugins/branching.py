@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from polypath.bounds import Relaxed, substitute
-from polypath.bounds.optimise import side_by_side
 from polypath.graph import Activation, Linear
 from polypath.graph.nodes import accumulate
 

@@ -18,6 +18,7 @@ from polypath.graph import Graph
 from polypath.graph.functions import Path
 from polypath.options import require
 
+_WORTHWHILE = 0.03  # of an interval
 MAX_SYMBOLS = 32  # beyond so many free inputs, following them forward costs more than it saves
 
 
@@ -108,7 +109,11 @@ class MultiPath:
             if is_affine(graph, node):
                 return relaxed.bounds[node]
             forget(relaxed, node)
-            return tighten_paths(relaxed, node, unstable(relaxed, node), self.paths, batch.budget)
+            chosen, (lower, upper) = unstable(relaxed, node), relaxed.bounds[node]
+            if symbols:  # the operands of products are many, and forward bounds serve them well
+                chosen &= node in graph.functions
+                chosen &= ~(relaxed.doubt[node] < _WORTHWHILE * (upper - lower))
+            return tighten_paths(relaxed, node, chosen, self.paths, batch.budget)
 
         symbols = count_symbols(batch) if self.screen else 0
         relaxed = propagate(graph, batch.region, batch.known, symbols, refine)

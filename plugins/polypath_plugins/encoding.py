@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from polypath import rounding
 from polypath.bounds import Relaxed
 from polypath.graph import RELU, Activation, Linear
+
+
+class Solution(NamedTuple):
+    bound: float  # on the objective, from below; infinite if the constraints contradict each other
+    point: np.ndarray | None = None
 
 
 @dataclass

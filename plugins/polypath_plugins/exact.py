@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from polypath import rounding
 from polypath.bounds import Relaxed
 from polypath.graph import RELU, Activation, Linear
 from polypath.resources import Budget
@@ -20,10 +21,6 @@ Row = tuple[int, Fraction, bool]  # an output, its limit, and whether that is st
 Form = np.ndarray  # of Fractions: a coefficient for each input, and then a constant
 
 rational = np.vectorize(Fraction, otypes=[object])
-
-
-class _TooLarge(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -38,17 +35,27 @@ class Exact:
             raise Declined("the query is too large")
         for box, members in task.by_box():
             relaxed = task.relaxed(box)
-            assert relaxed.slack is not None
-            if not all(np.isfinite(part).all() for part in (*relaxed.slack, *relaxed.magnitudes)):
-                raise Declined("an input or a neuron is unbounded")
+            region, pairs = relaxed.region, zip(task.graph.nodes, relaxed.slack or (), strict=True)
+            if not np.isfinite(region.upper - region.lower).all():
+                raise Declined("an input is unbounded")
+            if any(
+                getattr(n, "ceiling", np.inf) < np.inf and not np.isfinite(s).all()
+                for n, s in pairs
+            ):
+                raise Declined("the model's own arithmetic may overflow")
             for disjunct in members:
                 task.budget.check()
                 which, (lower, upper, rows) = np.array([disjunct]), task.problem.exactly(disjunct)
-                if (lower > upper).any() or any(self._refutes(relaxed, lower, upper, row) for row in rows):
+                if (lower > upper).any() or any(
+                    self._refutes(relaxed, lower, upper, row) for row in rows
+                ):
                     task.close(which)
                 elif self._is_tiny(relaxed):
                     points = _solutions(relaxed, lower, upper, rows, task.budget)
-                    tried = [task.propose(which, point[None].astype(float)) for point, _ in zip(points, range(8), strict=False)]
+                    tried = [
+                        task.propose(which, point[None].astype(float))
+                        for point, _ in zip(points, range(8), strict=False)
+                    ]
                     if any(tried):
                         return
                     if tried:
@@ -61,7 +68,7 @@ class Exact:
         for path in (0.0, "area", 1.0):
             try:
                 bound = _substitute(relaxed, lower, upper, output, path, self.max_products)
-            except _TooLarge:
+            except (OverflowError, ValueError):  # too much work, or an infinite bound
                 continue
             if bound > limit or (strict and bound == limit):
                 return True
@@ -76,11 +83,19 @@ class Exact:
                 if node.function is not RELU:
                     return False
                 unstable += RELU.unstable(*relaxed.bounds[node.source]).sum()
-        return unstable <= self.max_unstable and graph.inputs * sum(graph.costs) <= 5 * self.max_products
+        return (
+            unstable <= self.max_unstable
+            and graph.inputs * sum(graph.costs) <= 5 * self.max_products
+        )
 
 
 def _substitute(
-    relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, output: int, path: str | float, allowance: int
+    relaxed: Relaxed,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    output: int,
+    path: str | float,
+    allowance: int,
 ) -> Fraction:
     """One backward walk that visits only non-zero coefficients, and pays only for declared errors."""
     graph, total = relaxed.graph, Fraction(0)
@@ -94,21 +109,26 @@ def _substitute(
         node, own = graph.nodes[index], [(j, a) for j, a in pending[index].items() if a]
         if own and isinstance(node, Linear):
             neurons = np.array([j for j, _ in own])
-            error = node.error + 2 * node.drift * node.combine(relaxed.magnitudes, absolute=True)
-            error *= 1 + 1e-15
+            error = node.error
+            if node.drift:
+                error = rounding.up(error + 2 * node.drift * node.combine(relaxed.magnitudes, True))
             total += sum(a * Fraction(node.bias[j]) - abs(a) * Fraction(error[j]) for j, a in own)
             for source, operator in node.terms:
                 entries = operator.entries(neurons)
                 if (allowance := allowance - len(entries[0])) < 0:
-                    raise _TooLarge
-                for position, column, weight in zip(*(part.tolist() for part in entries), strict=True):
+                    raise OverflowError
+                for position, column, weight in zip(
+                    *(part.tolist() for part in entries), strict=True
+                ):
                     add(source, column, own[position][1] * Fraction(weight))
         elif own and isinstance(node, Activation):
             relaxation = relaxed.relaxations[index]
             lines = [part[0] for part in relaxation.lines(relaxation.knob(path))]
-            if node.function is not RELU and path == 0:  # its range, which may be exact, as a flat line
+            if (
+                node.function is not RELU and path == 0
+            ):  # its range, which may be exact, as a flat line
                 least, most = (end[0] for end in node.function.image(*relaxed.bounds[node.source]))
-                lines = [0 * lines[0], least, 0 * lines[2], most]
+                lines = [np.zeros_like(lines[0]), least, np.zeros_like(lines[0]), most]
             for j, a in own:
                 slopes, offsets = lines[:2] if a > 0 else lines[2:]
                 total += a * Fraction(offsets[j])
@@ -117,7 +137,9 @@ def _substitute(
     return total + sum(a * (lower[i] if a > 0 else upper[i]) for i, a in pending[0].items())
 
 
-def _solutions(relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, rows: list[Row], budget: Budget) -> Iterator[np.ndarray]:
+def _solutions(
+    relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, rows: list[Row], budget: Budget
+) -> Iterator[np.ndarray]:
     """A point that satisfies the rows, from each linear piece that has one."""
     graph, count = relaxed.graph, len(lower)
     matrices = {

@@ -45,7 +45,7 @@ class HiddenSplit:
             small, boxes = bounded_condensed(task, box), np.array([box])
             graph, bounds, original = small.graph, small.bounds, task.relaxed(box).bounds
             layers = [
-                n for n in graph.functions if not (is_affine(graph, n) or graph.linear(n).is_gather)
+                n for n in graph.functions if not (is_affine(graph, n) or graph.linear(n).is_copy)
             ]
             for done, node in enumerate(layers):
                 relaxed = Relaxed.of(graph, small.region, bounds)

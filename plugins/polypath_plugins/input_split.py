@@ -1,5 +1,6 @@
 """Branch and bound that halves the input box, after clipping it by the linear bounds."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,23 +30,24 @@ class InputSplit:
     branching: InputRule = component("branching_rules", "influence")
     steps: int = 3
     batch: int = 4096
+    trial: float = math.inf
 
     def __post_init__(self) -> None:
         require(
             hasattr(self.branching, "score_inputs"), "that branching rule does not split inputs"
         )
-        require(self.steps >= 0 and self.batch >= 1, "steps and batch must be positive")
+        require(self.steps >= 0 and min(self.batch, self.trial) > 0, "the numbers must be positive")
 
     def run(self, task: Task) -> None:
         region = task.problem.region(np.unique(task.problem.disjuncts.box[task.open]))
         if not np.isfinite(region.upper - region.lower).all():
             raise Declined("an input is unbounded")
-        if (key := repr(self)) not in task.memory:
+        if (key := repr(replace(self, trial=1))) not in task.memory:
             boxes = task.problem.disjuncts.box[task.open]
             order = np.argsort(boxes, kind="stable")
             roots = task.open[order][grouped(boxes[order], _GROUP)]
             task.memory[key] = Search(_Boxes(self, task), roots, self.batch), task.open
-        run_search(task, *task.memory[key])
+        run_search(task, *task.memory[key], trial=self.trial)
 
 
 class _Boxes:

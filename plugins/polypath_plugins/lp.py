@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from polypath.bounds import Condensed, Interval, Relaxed, propagate
 from polypath.resources import Budget, OutOfTime
 from polypath.task import Declined, Task
 from polypath_plugins.domains import is_affine, unstable
-from polypath_plugins.encoding import Encoding
+from polypath_plugins.encoding import Encoding, Solution
 from polypath_plugins.neuron_split import bounded_condensed
-from polypath_plugins.programs import Solution, WarmLp
+
+if TYPE_CHECKING:
+    from polypath_plugins.programs import WarmLp
 
 
 def encodable(task: Task, box: int, max_weights: int) -> Condensed:
@@ -22,13 +25,19 @@ def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     return small
 
 
+def _solver(encoding: Encoding, budget: Budget) -> "WarmLp":
+    from polypath_plugins.programs import WarmLp  # PuLP is slow to import, and seldom needed
+
+    return WarmLp(encoding, budget)
+
+
 def least_violation(
     relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, budget: Budget
 ) -> Solution:
     """Minimise a disjunct's largest `output - limit` over the relaxation. The point is an input."""
     encoding = Encoding().extend(relaxed, relaxed.graph.output)
     violation = encoding.add_violation(encoding.variables[relaxed.graph.output][form], limit)
-    bound, point = WarmLp(encoding, budget).minimise(violation)
+    bound, point = _solver(encoding, budget).minimise(violation)
     return Solution(bound, None if point is None else point[encoding.variables[0]])
 
 
@@ -73,7 +82,7 @@ def _refine(relaxed: Relaxed, node: int, budget: Budget) -> Interval:
     encoding = Encoding().extend(relaxed, node)
     lower, upper = relaxed.bounds[node].map(np.copy)
     try:
-        lp = WarmLp(encoding, budget)
+        lp = _solver(encoding, budget)
     except OutOfTime:
         return relaxed.bounds[node]
     for neuron in neurons:

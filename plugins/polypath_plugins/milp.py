@@ -8,9 +8,8 @@ import numpy as np
 from polypath.bounds import Relaxed
 from polypath.options import require
 from polypath.task import Task
-from polypath_plugins.encoding import Encoding
+from polypath_plugins.encoding import Encoding, Solution
 from polypath_plugins.lp import encodable
-from polypath_plugins.programs import Answer, Program, solve_gurobi, solve_highs
 
 _LICENCE_ERRORS = {10009: "has no valid licence", 10010: "has a licence too small for the model"}
 
@@ -38,14 +37,16 @@ class Milp:
                 which = np.array([disjunct])
                 answer, solver = self._decide(task, small.relaxed(), disjunct)
                 task.report(solver)
-                if answer.infeasible:
+                if answer.bound > 0:
                     task.close(which, trusting=f"the MILP solver {solver}")
                 elif answer.point is not None:
                     if task.propose(which, small.restore(answer.point[None, : small.graph.inputs])):
                         return
                     task.stuck |= not task.budget.expired()
 
-    def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> tuple[Answer, str]:
+    def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> tuple[Solution, str]:
+        from polypath_plugins.programs import Program, solve_gurobi, solve_highs
+
         disjuncts, output = task.problem.disjuncts, relaxed.graph.output
         encoding = Encoding().extend(relaxed, output, exact=True)
         outputs = encoding.variables[output][disjuncts.form[disjunct]]

@@ -42,7 +42,10 @@ class NeuronSplit:
         require(
             hasattr(self.branching, "score_neurons"), "that branching rule does not split neurons"
         )
-        require(min(self.steps, self.candidates, self.batch, self.trial) > 0, "the numbers must be positive")
+        require(
+            min(self.steps, self.candidates, self.batch, self.trial) > 0,
+            "the numbers must be positive",
+        )
 
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
@@ -73,7 +76,7 @@ class _Disjuncts:
         self.phases = Phases(
             small.graph, small.region, rows, settings.branching, settings.candidates
         )
-        self.clipper = Clipper(small.relaxed(), task.budget) if settings.clip else None
+        self.clipper = Clipper(small.relaxed(), task.overall) if settings.clip else None
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
         table, small = self.problem.disjuncts, self.small

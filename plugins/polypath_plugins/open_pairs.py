@@ -28,6 +28,7 @@ class Pairs:
     disjunct: np.ndarray  # (pairs,)
     lower: np.ndarray  # (pairs, inputs) the part of the box where the disjunct may hold
     upper: np.ndarray
+    margins: np.ndarray  # (pairs, rows) lower bounds on how far each row is above its limit
     margin: np.ndarray  # (pairs,) the best lower bound on a violation; a positive one refutes
     weights: np.ndarray  # (pairs, rows) the mixture of rows that gave it
     slope: np.ndarray  # (pairs, inputs) the coefficients of its form
@@ -60,9 +61,8 @@ class Pairs:
         which, zeros = disjuncts[owner, member], np.zeros_like(region.lower[owner])
         limit = problem.disjuncts.limit[which]
         margins = np.nan_to_num(lower[alive.ravel()] - limit, nan=-np.inf)
-        weights = np.arange(limit.shape[1]) == margins.argmax(1)[:, None]
         ends = (region.lower[owner], region.upper[owner])
-        pairs = cls(owner, which, *ends, margins.max(1), weights, zeros, zeros[:, 0])
+        pairs = cls(owner, which, *ends, margins, margins.max(1), margins, zeros, zeros[:, 0])
         if forms is None or not len(pairs):
             return pairs
         cells = np.s_[:, member * limit.shape[1] + np.arange(limit.shape[1])[:, None], owner]
@@ -83,17 +83,23 @@ class Pairs:
         """After a few steps on the last walk's slopes and on the mixture of rows."""
         relaxed = replace(relaxed.take(self.owner), region=self.region)
         form, limit = problem.disjuncts.form[self.disjunct], problem.disjuncts.limit[self.disjunct]
-        start = conjunction(relaxed, form, limit, limit + self.weights)
-        rows, margin = optimise(
-            relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget
-        )
+        merit = self.margins
+        if limit.shape[1] > 1:  # a row that holds at the centre will not be refuted on its own
+            outputs = relaxed.graph.evaluate(relaxed.region.ball[0])[-1]
+            above = problem.violation(self.disjunct, outputs)
+            merit = np.nan_to_num(above / (np.abs(above) - np.minimum(self.margins, 0)), nan=-2)
+        start = conjunction(relaxed, form, limit, limit + merit)
+        rows, _ = optimise(relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget)
         found = walk(relaxed, rows)
         slope, constant = found.at_input(relaxed, (len(self),))
-        proved, size = relaxed.region.minimum(slope, constant), np.abs(slope) @ relaxed.region.magnitude
+        proved, size = (
+            relaxed.region.minimum(slope, constant),
+            np.abs(slope) @ relaxed.region.magnitude,
+        )
         pairs = replace(
             self,
             margin=np.fmax(proved, self.margin),
-            weights=np.where((margin > self.margin)[:, None], rows.multiplier, self.weights),
+            weights=rows.multiplier + start.multiplier,
             slope=slope,
             error=found.error + rounding.gamma(slope.shape[1], slope.dtype) * size,
         )

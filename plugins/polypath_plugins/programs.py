@@ -1,13 +1,13 @@
 """An encoding as a PuLP model, and the solvers behind it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import highspy
 import numpy as np
 import pulp
 
 from polypath.resources import Budget
-from polypath_plugins.encoding import Encoding
+from polypath_plugins.encoding import Encoding, Solution
 
 
 class Program:
@@ -61,11 +61,6 @@ class Program:
         return self.origin + np.asarray(scaled) * self.width
 
 
-class Solution(NamedTuple):
-    bound: float  # rigorous; infinite if the constraints were shown to be contradictory
-    point: np.ndarray | None = None
-
-
 class WarmLp:
     """One LP in HiGHS, solved for many objectives, each from the basis of the last."""
 
@@ -100,12 +95,7 @@ class WarmLp:
         return result
 
 
-class Answer(NamedTuple):
-    infeasible: bool
-    point: np.ndarray | None
-
-
-def solve_gurobi(program: Program, target: float, budget: Budget) -> Answer:
+def solve_gurobi(program: Program, target: float, budget: Budget) -> Solution:
     """Stops early at an objective of `target`. Raises GurobiError if the licence will not do."""
     import gurobipy
 
@@ -123,14 +113,13 @@ def solve_gurobi(program: Program, target: float, budget: Budget) -> Answer:
             program.problem.solve(solver)
             model = program.problem.solverModel
             point = program.point(model.getAttr("X", model.getVars())) if model.SolCount else None
-            return Answer(
-                model.Status in (gurobipy.GRB.INFEASIBLE, gurobipy.GRB.INF_OR_UNBD), point
-            )
+            infeasible = model.Status in (gurobipy.GRB.INFEASIBLE, gurobipy.GRB.INF_OR_UNBD)
+            return Solution(np.inf if infeasible else -np.inf, point)
         finally:
             solver.close()
 
 
-def solve_highs(program: Program, target: float, budget: Budget) -> Answer:
+def solve_highs(program: Program, target: float, budget: Budget) -> Solution:
     options = {"objective_target": target, "mip_feasibility_tolerance": 1e-7}
     program.problem.solve(
         pulp.HiGHS(msg=False, timeLimit=min(budget.remaining(), 1e9), threads=1, **options)
@@ -138,4 +127,5 @@ def solve_highs(program: Program, target: float, budget: Budget) -> Answer:
     highs = program.problem.solverModel
     solution = highs.getSolution()
     point = program.point(solution.col_value) if solution.value_valid else None
-    return Answer(highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible, point)
+    infeasible = highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible
+    return Solution(np.inf if infeasible else -np.inf, point)

@@ -16,7 +16,9 @@ def maximise(matrix: Sequence[Sequence[Any]], limits: Sequence[Any]) -> list[Fra
     rows, count = len(matrix), len(matrix[0])
     # Row i reads: basic[i] + table[i, :-1] @ free = table[i, -1]. The objective comes last.
     cells = [[*row, limit] for row, limit in zip(matrix, limits, strict=True)]
-    table = np.array([[Fraction(cell) for cell in row] for row in [*cells, [0] * (count - 1) + [-1, 0]]])
+    table = np.array(
+        [[Fraction(cell) for cell in row] for row in [*cells, [0] * (count - 1) + [-1, 0]]]
+    )
     free, basic = list(range(count)), list(range(count, count + rows))
     row, column = rows - 1, count - 1
     while True:

@@ -107,7 +107,13 @@ def _sides(table: BoundTable, atoms: np.ndarray) -> list[tuple[int, np.ndarray, 
     for sign, excluded in ((1, GREATER), (-1, LESS)):
         which = np.flatnonzero(table.relation[atoms] & excluded == 0)
         limit = sign * table.value[atoms[which]]
-        result.append((sign, which, np.where(table.is_exact[atoms[which]], limit, np.nextafter(limit, np.inf))))
+        result.append(
+            (
+                sign,
+                which,
+                np.where(table.is_exact[atoms[which]], limit, np.nextafter(limit, np.inf)),
+            )
+        )
     return result
 
 

@@ -123,13 +123,19 @@ class Query:
         for declaration in self.declarations:
             if declaration.element_type.startswith("float"):
                 span, largest = declaration.variables, np.finfo(declaration.element_type).max
-                own = (table.variable >= span.start) & (table.variable < span.stop) & (abs(value) <= largest)
+                own = (
+                    (table.variable >= span.start)
+                    & (table.variable < span.stop)
+                    & (abs(value) <= largest)
+                )
                 value[own], typed[own] = value[own].astype(declaration.element_type), True
 
         def exact(atom: int) -> Fraction:
             return Fraction(value[atom]) if typed[atom] else table.exact(atom)
 
-        return replace(self, bounds=replace(table, value=value, is_exact=table.is_exact | typed, exact=exact))
+        return replace(
+            self, bounds=replace(table, value=value, is_exact=table.is_exact | typed, exact=exact)
+        )
 
     def name_of(self, variable: int) -> str:
         declaration = next(d for d in self.declarations if variable < d.variables.stop)

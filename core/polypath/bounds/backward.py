@@ -160,14 +160,16 @@ def tighten(
 
     order, places = np.arange(len(neurons)), relaxed.graph.linear(target).places
     cost = sum(relaxed.graph.costs[:target])
-    threads = budget if len(neurons) * copies * passes * cost > 1 << 27 else Budget()
+    work = len(neurons) * copies * passes * cost
+    threads = budget if work > 1 << 27 else Budget()
     if not len(neurons):
         return relaxed.bounds[target]
-    if places is not None and cost > _LARGE or cost * len(neurons) * copies * passes > _LARGE << 10:
-        if places is not None:
-            order = np.argsort(places[neurons], kind="stable")
-        step = _LOCAL_NEURONS if places is not None else -(-len(order) // budget.cores)
-        results = threads.map(run_cone, [order[i : i + step] for i in range(0, len(order), step)])
+    if places is not None and cost > _LARGE:  # a cone for each tile of neurons
+        order = np.lexsort((neurons, places[neurons]))
+        starts = np.flatnonzero(np.diff(neurons[order], prepend=-1))
+        results = threads.map(run_cone, np.split(order, starts[_LOCAL_NEURONS::_LOCAL_NEURONS]))
+    elif work > _LARGE << 10:  # one for each thread, to be rid of the dead neurons
+        results = threads.map(run_cone, np.array_split(order, min(len(order), threads.cores)))
     else:
         results = threads.map(run, list(chunks(relaxed, target, order, neurons)))
     found, cells = np.hstack(results), (owners[order], neurons[order])

@@ -12,8 +12,9 @@ import numpy as np
 from polypath.bounds.backward import substitute_neurons
 from polypath.bounds.forward import propagate
 from polypath.bounds.region import Bounds, Box, Interval
-from polypath.bounds.relaxed import Origin, Relaxed
+from polypath.bounds.relaxed import Relaxed
 from polypath.graph import RELU, Activation, Dense, Graph, Linear, Node, Sparse
+from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
 from polypath.resources import Budget
 

@@ -49,7 +49,8 @@ def propagate(
                     known.get(index, everything)
                 )
                 relaxed.set_bounds(index, cheap)
-                if refine and index != graph.output and not node.is_gather:
+                if refine and index != graph.output and not node.is_copy:
+                    relaxed.doubt[index] = form.radius
                     relaxed.set_bounds(index, refine(relaxed, index))
                 if symbols:
                     form = form._replace(magnitude=size.max(0))

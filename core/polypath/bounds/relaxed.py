@@ -1,6 +1,7 @@
 """A graph whose activations are replaced by bounding lines, for a batch of regions."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.graph import Activation, Graph, Input, Linear, Node, Relaxation
-from polypath.graph.operators import distinct
-
-Origin = dict[int, tuple[int, np.ndarray]]  # by node of a part: the whole's node, and its neurons
+from polypath.graph.cone import Origin, cone
+from polypath.graph.operators import take_columns
 
 
 def _single(array: np.ndarray) -> np.ndarray:
@@ -30,6 +30,8 @@ class Relaxed:
     # of size 1 can pick up from there back to the next activations. None if nothing is to be proved.
     magnitudes: list[np.ndarray] = field(default_factory=list)
     slack: list[np.ndarray] | None = field(default_factory=list)
+    # How much of a forward bound is not linear in the input. Substituting back can gain no more.
+    doubt: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph, region: Box, bounds: Bounds) -> "Relaxed":
@@ -110,58 +112,16 @@ class Relaxed:
         return cls(graph.single, region.map(_single), bounds, relaxations, [], None)
 
     def cone(self, target: int, neurons: np.ndarray) -> tuple["Relaxed", Origin]:
-        """The part that these neurons depend on, with them as its output.
-
-        Neurons that are zero all over the batch drop out. On a convolution this leaves a window of
-        each layer, so that coefficients stay local patches.
-        """
-        kept = self._needed(target, neurons)
-        numbers = {old: new for new, old in enumerate(kept)}
-        nodes: list[Node] = []
-        part = Relaxed(self.graph, self.region.map(lambda end: end[:, kept[0]]))
-        for new, (old, own) in enumerate(kept.items()):
-            node = self.graph.nodes[old]
-            if isinstance(node, Linear):
-                terms = [
-                    (numbers[s], op.restrict(own, kept[s])) for s, op in node.terms if s in kept
-                ]
-                places = None if node.places is None else node.places[own]
-                vectors = {"bias": node.bias[own], "error": node.error[own], "places": places}
-                nodes.append(replace(node, terms=tuple(terms), **vectors))
-            elif isinstance(node, Activation):
-                nodes.append(Activation(numbers[node.source], node.function, len(own)))
-                part.relaxations[new] = self.relaxations[old].map(lambda a, own=own: a[..., own])  # type: ignore[misc]
-            else:
-                nodes.append(Input(len(own)))
+        """The part that these neurons depend on, less what is zero all over the batch."""
+        graph, origin = cone(self.graph, target, neurons, np.zeros(1, int), self.magnitudes)
+        part = Relaxed(graph, self.region.map(partial(take_columns, columns=origin[0][1])))
+        assert self.slack is not None and part.slack is not None
+        for new, (old, own) in origin.items():
+            take = partial(take_columns, columns=own)
+            part.magnitudes.append(self.magnitudes[old][own])
+            part.slack.append(self.slack[old][own])
+            if old in self.relaxations:
+                part.relaxations[new] = self.relaxations[old].map(take)
             if old in self.bounds:
-                part.bounds[new] = Interval(*(end[:, own] for end in self.bounds[old]))
-        part.graph = Graph(nodes)
-        assert self.slack is not None
-        part.magnitudes = [self.magnitudes[old][own] for old, own in kept.items()]
-        part.slack = [self.slack[old][own] for old, own in kept.items()]
-        return part, dict(enumerate(kept.items()))
-
-    def _needed(self, target: int, neurons: np.ndarray) -> dict[int, np.ndarray]:
-        wanted: dict[int, list[np.ndarray]] = {0: [np.zeros(1, int)]}  # a graph has some input
-        kept: dict[int, np.ndarray] = {}
-        for index in range(target, -1, -1):
-            node = self.graph.nodes[index]
-            if index == target:
-                own = neurons
-            elif index in wanted:
-                own = distinct(np.concatenate(wanted[index]), node.size)
-            else:
-                continue
-            if isinstance(node, Activation):
-                own = own[self.magnitudes[index][own] != 0]
-                operands = [own + k * node.size for k in range(node.function.arity)]
-                wanted.setdefault(node.source, []).extend(operands)
-            elif isinstance(node, Linear):
-                for source, operator in node.terms:
-                    wanted.setdefault(source, []).append(operator.support(own))
-            if len(own) or index in (0, target):
-                kept[index] = own
-        for index, node in self.graph.activations.items():
-            if index in kept and node.function.arity == 1:  # its source may serve others too
-                kept[index] = kept[node.source]
-        return dict(sorted(kept.items()))
+                part.bounds[new] = self.bounds[old].map(take)
+        return part, origin

@@ -8,7 +8,7 @@ import typer
 
 from polypath.api import installed_plugins
 from polypath.cli import about, bench, verify
-from polypath.registry import PluginError
+from polypath.registry import Entry, PluginError
 from polypath.version import __version__
 from polypath_specs import InputError
 
@@ -34,16 +34,16 @@ def _top(
         print(context.get_help())
 
 
-def build() -> typer.Typer:
+def build(chosen: str = "") -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_top)
-    for name, command in _BUILT_IN.items():
-        settings = {"ignore_unknown_options": True} if name == "supports" else {}
-        app.command(name, context_settings=settings)(command)
+    commands = {name: Entry("polypath", command) for name, command in _BUILT_IN.items()}
     for name, entry in installed_plugins().entries["commands"].items():
-        if name in _BUILT_IN:
+        if commands.setdefault(name, entry) is not entry:
             raise PluginError(entry.plugin, f"the command {name!r} is taken by polypath")
-        app.command(name)(entry.load())
+    for name in [chosen] if chosen in commands else commands:  # each takes time to set up
+        settings = {"ignore_unknown_options": True} if name == "supports" else {}
+        app.command(name, context_settings=settings)(commands[name].load())
     return app
 
 
@@ -51,7 +51,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds workers
     status = 0
     try:
-        build()(prog_name="polypath")
+        build("".join(sys.argv[1:2]))(prog_name="polypath")
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         status = 2

@@ -27,7 +27,9 @@ Chain = Annotated[
 ]
 Arithmetic = Annotated[
     api.Arithmetic,
-    typer.Option(help="declared: a float32 query's proof covers the model's rounding. real: it need not."),
+    typer.Option(
+        help="declared: a float32 query's proof covers the model's rounding. real: it need not."
+    ),
 ]
 
 
@@ -60,7 +62,13 @@ def verify(
     with _display() as progress, _watchdog(timeout, as_json):
         networks = _networks(network)
         result = api.verify(
-            query, networks, timeout=timeout, chain=chain, arithmetic=arithmetic, cores=cores, progress=progress
+            query,
+            networks,
+            timeout=timeout,
+            chain=chain,
+            arithmetic=arithmetic,
+            cores=cores,
+            progress=progress,
         )
     if serialise_assignments:
         _serialise(result, serialise_assignments)

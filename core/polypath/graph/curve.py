@@ -37,6 +37,7 @@ class Curve(Function):
     limits: tuple[float, float] = (-np.inf, np.inf)  # of its values
     pole: bool = False  # it is unbounded at zero
     positive: bool = False  # it is undefined below zero
+    least: float = -np.inf  # its argument is known never to be lower
     period: float = 0.0  # after which the knots repeat
     ripple: tuple[float, float, float] = (
         0,
@@ -97,7 +98,7 @@ class Curve(Function):
         """(slope or offset, side, line, batch, neurons). Flat lines are one a side."""
         dtype, shape = lower.dtype, lower.shape
         lower, upper = lower.astype(float).ravel(), upper.astype(float).ravel()
-        undefined = np.zeros(len(lower), bool)
+        lower, undefined = np.maximum(lower, self.least), np.zeros(len(lower), bool)
         if self.positive:  # a bound may be below zero through rounding alone
             undefined = lower < -1e-12 * np.abs(upper) - 1e-300
             lower = np.maximum(lower, 0)

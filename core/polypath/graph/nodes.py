@@ -52,6 +52,13 @@ class Linear:
         counts = [operator.counts for operator in operators if isinstance(operator, Sparse)]
         return len(counts) == len(operators) and bool(np.all(sum(counts) <= 1))
 
+    @cached_property
+    def is_copy(self) -> bool:
+        """Whether it only spreads out fewer neurons, which are the better place for bounds."""
+        sparse = all(isinstance(operator, Sparse) for _, operator in self.terms)
+        spreads = self.size > 6 * sum(operator.shape[1] for _, operator in self.terms)
+        return self.is_gather or (sparse and spreads)
+
     def combine(self, values: Values, absolute: bool = False) -> np.ndarray:
         """The sum of the terms, or of their absolute values, given each earlier node's value."""
         parts = [(op.absolute if absolute else op)(values[source]) for source, op in self.terms]
@@ -152,7 +159,7 @@ class Graph:
         """
         nodes = {*self.functions, self.output}
         for index in range(self.output - 1, 0, -1):
-            if index in nodes and self.linear(index).is_gather:
+            if index in nodes and self.linear(index).is_copy:
                 nodes.update(
                     s for s in self.nodes[index].sources if isinstance(self.nodes[s], Linear)
                 )

@@ -36,7 +36,22 @@ else:
 DTYPES: dict[int, np.dtype] = {
     number: np.dtype(name)
     for number, name in enumerate(
-        "- float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64".split()
+        [
+            "-",
+            "float32",
+            "uint8",
+            "int8",
+            "uint16",
+            "int16",
+            "int32",
+            "int64",
+            "-",
+            "bool",
+            "float16",
+            "float64",
+            "uint32",
+            "uint64",
+        ]
     )
     if name != "-"
 }

@@ -273,9 +273,15 @@ class Tensor:
             return self
         builder.roundings += terms + 1
         x = self._open()
-        factor = rounding.model_gamma(builder.roundings, dtype) + library * rounding.library_error(dtype)
-        error = factor * (np.abs(x.bias) + x.error + library) + builder.roundings * rounding.underflow(dtype)
-        node = replace(x, error=x.error + error, drift=x.drift + factor, ceiling=float(np.finfo(dtype).max))
+        factor = rounding.model_gamma(builder.roundings, dtype) + library * rounding.library_error(
+            dtype
+        )
+        error = factor * (
+            np.abs(x.bias) + x.error + library
+        ) + builder.roundings * rounding.underflow(dtype)
+        node = replace(
+            x, error=x.error + error, drift=x.drift + factor, ceiling=float(np.finfo(dtype).max)
+        )
         return builder.tensor(builder.add(node)).reshape(self.shape)
 
     def relu(self) -> "Tensor":
@@ -300,12 +306,21 @@ class Tensor:
         expression = Tensor(self.builder, self.expression, used).flat()
         if function.is_exact and function is not RELU and not expression.error.any():
             # Error terms would blur a constant that sits right on a jump, so those are folded.
-            fixed = expression.combine({s: np.ones(n.size) for s, n in enumerate(self.builder.nodes)}, True) == 0
+            fixed = (
+                expression.combine(
+                    {s: np.ones(n.size) for s, n in enumerate(self.builder.nodes)}, True
+                )
+                == 0
+            )
             if fixed.any():
                 parts = [self.builder.constant(function.value(expression.bias[fixed]))]
                 if not fixed.all():
-                    parts.append(Tensor(self.builder, expression, np.flatnonzero(~fixed)).apply(function))
-                return concatenate(parts, 0)[np.argsort(np.argsort(~fixed, kind="stable"))[index.reshape(self.shape)]]
+                    parts.append(
+                        Tensor(self.builder, expression, np.flatnonzero(~fixed)).apply(function)
+                    )
+                return concatenate(parts, 0)[
+                    np.argsort(np.argsort(~fixed, kind="stable"))[index.reshape(self.shape)]
+                ]
         source = self.builder.node(expression)
         if not isinstance(self.builder.nodes[source], Linear):
             source = self.builder.add(expression)
@@ -354,7 +369,9 @@ class Tensor:
             operator = Sparse((rows, columns, matrix[columns, rows].astype(float)), (outer, inner))
         else:
             operator = Dense(np.ascontiguousarray(matrix.T, float))
-        if self.builder.arithmetic is None and (expression := expressions.compose(operator, self._open())):
+        if self.builder.arithmetic is None and (
+            expression := expressions.compose(operator, self._open())
+        ):
             return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
         places = np.arange(outer) if isinstance(operator, Sparse) else None
         return self.transform(operator, places).reshape(shape)

@@ -20,7 +20,7 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
     A `trial` of so many sub-problems ends sooner if hardly any are being refuted, and later if few
     are left. The search can be taken up again afterwards.
     """
-    search.keep(task.open)
+    search.keep(task.open)  # a step, once begun, is finished if the whole chain has the time
     budget, start, before = task.budget, time.monotonic(), search.visited
 
     def going_on(left: int) -> bool:
@@ -35,11 +35,11 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
             if lasting and budget.cores > 1 and budget.remaining() > 0.1 and hasattr(os, "fork"):
                 from polypath.search.workers import Team
 
-                each = replace(budget, cores=1, memory=budget.memory // budget.cores)
+                each = replace(task.overall, cores=1, memory=budget.memory // budget.cores)
                 with Team(search, each) as team:
                     team.run(budget.cores, task.propose, going_on, task.overall)
             else:
-                proposals = search.step(budget)
+                proposals = search.step(replace(budget, deadline=task.overall.deadline))
                 if len(proposals[0]):
                     task.propose(*proposals)
     except OutOfTime:

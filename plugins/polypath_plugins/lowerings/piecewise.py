@@ -76,7 +76,11 @@ def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
     if dtype.kind == "b":
         return x if node.dtype.kind == "b" else x.apply(NONZERO)
     if dtype.kind == "f":
-        return x if np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8 or node.dtype == dtype else x.rounded()
+        return (
+            x
+            if (np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8) or node.dtype == dtype
+            else x.rounded()
+        )
     return x.apply(TRUNCATE) if node.dtype.kind == "f" else x
 
 

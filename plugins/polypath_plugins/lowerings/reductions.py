@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polypath.graph import Curve
 from polypath.graph.curves import EXP, LOG, power
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, concatenate
@@ -13,6 +14,16 @@ from polypath_plugins.lowerings.common import by_channel, integers, single
 from polypath_plugins.lowerings.piecewise import absolute
 
 _PAIRWISE = 48  # the longest softmax that is written with all differences of its logits
+
+# 1 / (1 + z) of a sum of exponentials, whose bound may be below zero although it never is.
+_SHARE = Curve(
+    "share",
+    lambda z: 1 / (1 + np.maximum(z, 0)),
+    lambda z: -1 / (1 + np.maximum(z, 0)) ** 2,
+    relative=True,
+    limits=(0, 1),
+    least=0,
+)
 
 Reduction = Callable[[Tensor], Tensor]  # over the last axis
 
@@ -64,15 +75,15 @@ def _reducing(reduction: Reduction, whole: bool = True) -> Lowering:
 
 def _softmax(x: Tensor, logarithm: bool) -> Tensor:
     """Over the last axis. As 1 / sum of exp(x_j - x_i) it needs no product, and stays within 0 and 1."""
-    count = x.shape[-1]
+    x, count = x.settled(), x.shape[-1]
     if count == 1:
         return x * 0.0 + float(not logarithm)
     if count > _PAIRWISE:
         shifted = x - _log_sum_exp(x)[..., None]
         return shifted if logarithm else shifted.apply(EXP)
     others = (np.arange(count)[:, None] + np.arange(1, count)) % count
-    total = (x[..., others] - x[..., None]).apply(EXP).sum(-1) + 1.0
-    return -total.apply(LOG) if logarithm else total.apply(power(-1))
+    total = (x[..., others] - x[..., None]).apply(EXP).sum(-1)
+    return -(total + 1.0).apply(LOG) if logarithm else total.apply(_SHARE)
 
 
 def _softmaxing(logarithm: bool) -> Lowering:
