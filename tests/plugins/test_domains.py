@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from support import SUITE
+
+import polypath
+from polypath.api import numerics
+from polypath.bounds import Batch, Box
+from polypath.graph import RELU, Curve
+from polypath.graph.curves import EXP, LOG, power
+from polypath.graph.product import PRODUCT
+from polypath.model.tensor import Builder
+from polypath.testing import check_domain
+from polypath_plugins import activations
+from polypath_plugins.domains import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
+from polypath_plugins.slopes import Slopes
+
+DOMAINS = [
+    IntervalDomain(),
+    Symbolic(),
+    FastLin(),
+    DeepPoly(),
+    MultiPath(),
+    MultiPath(("parallel", 0.3), True),
+    Slopes(5),
+]
+CURVES = [curve for curve in vars(activations).values() if isinstance(curve, Curve)]
+CURVES += [EXP, LOG, *map(power, (2, 3, 4, -1, -2, 0.5, -0.5, 1.5))]
+CURVES += [
+    activations.ACTIVATIONS[name](alpha=alpha)
+    for name in ("Elu", "Celu", "Selu")
+    for alpha in (0.5, 2.0)
+]
+MIXED = [
+    RELU,
+    PRODUCT,
+    activations.TANH,
+    activations.SIN,
+    activations.GELU,
+    activations.SIGN,
+    power(2),
+]
+
+
+@pytest.mark.parametrize("functions", [[RELU], MIXED], ids=["relu", "mixed"])
+@pytest.mark.parametrize("domain", DOMAINS, ids=repr)
+def test_domains_are_sound(domain, functions):
+    check_domain(domain, functions)
+
+
+def test_the_example_plugin():
+    check_domain(pytest.importorskip("polypath_zonotope").Zonotope(new_generators=3), MIXED)
+    easy, hard = (
+        (SUITE / f"vnnlib/{q}.vnnlib", SUITE / f"onnx/{q.split('_')[0]}.onnx")
+        for q in ("bars_image0_eps0.02", "pendulum_wide_unsat")
+    )
+    assert polypath.verify(*easy, chain="interval,zonotope").decided_by == "zonotope"
+    assert polypath.verify(*hard, chain="zonotope").verdict == "unknown"
+    assert (
+        polypath.verify(
+            *hard, chain=[{"name": "input-split", "domain": "zonotope"}], timeout=60
+        ).verdict
+        == "unsat"
+    )
+
+
+@pytest.mark.parametrize(
+    ("domain", "least"), [(DeepPoly(), -2), (FastLin(), -1.5), (MultiPath(), -1), (Slopes(), -1)]
+)
+def test_lower_bounds_worked_by_hand(domain, least):
+    """relu(x) - 1 on [-1, 1 + a little], with the lower slopes 1, 1/2 and 0."""
+    builder = Builder(1)
+    x = builder.tensor(0)
+    graph = builder.graph(x.apply(RELU) - 1.0)
+    with numerics():
+        bounds = domain.bound(
+            graph, Batch(Box(np.array([[-1.0]]), np.array([[1.0 + 1e-9]])), np.array([[0]]))
+        ).bounds
+    assert bounds[graph.output].lower.item() == pytest.approx(least)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("curve", CURVES, ids=lambda curve: curve.name)
+def test_lines_enclose_their_curve(curve, dtype):
+    random = np.random.default_rng(0)
+    lower = np.append(
+        random.normal(size=300) * 10 ** random.uniform(-2, 1.3, 300), np.arange(-4, 4, 0.5)
+    )
+    upper = np.append(
+        lower[:300] + 10 ** random.uniform(-6, 1.3, 300), lower[300:] + np.tile([0, 0.5, 1, 3], 4)
+    )
+    lower, upper = lower[None].astype(dtype), upper[None].astype(dtype)
+    with numerics():
+        z = np.clip(np.linspace(lower[0], upper[0], 401, dtype=float), lower, upper)
+        z = np.vstack([z, np.clip(np.arange(-8, 8, 0.5)[:, None], lower, upper)])
+        f, relaxation = curve.value(z), curve.relax(lower, upper)
+        defined = np.isfinite(f).all(0) & ~(curve.pole & (lower[0] <= 0) & (upper[0] >= 0))
+        slope, low, high = relaxation.band(lower, upper)
+        pairs = [curve.image(lower, upper), (slope * z + low, slope * z + high)]
+        for knob in (0, 0.5, 1):
+            lines = relaxation.lines(relaxation.knob(knob))
+            pairs.append((lines[0] * z + lines[1], lines[2] * z + lines[3]))
+        for below, above in pairs:
+            assert ((below <= f) & (f <= above))[:, defined].all()
+        assert not np.isfinite(relaxation.offsets[..., ~defined]).any()
+        if not (curve.sharp or curve.pole or curve.positive):  # and closely, where it is smooth
+            narrow = (upper - lower)[0] < 1e-2
+            assert (relaxation.gap[0] <= 2e-3 * (1 + abs(f).max(0)))[narrow].all()

@@ -1,0 +1,129 @@
+"""Small models and queries, built in the test that uses them."""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import polypath
+
+ROOT = Path(__file__).resolve().parents[1]
+SUITE = ROOT / "vnnlib_benchmarks" / "suite"
+SHARED = ROOT.parent / "shared"
+
+
+def node(op, inputs, outputs="Y", **attributes):
+    return helper.make_node(op, inputs.split(","), outputs.split(","), **attributes)
+
+
+def model(nodes, inputs, weights=None, outputs="Y", opset=18, dtype=np.float32):
+    """`inputs` is the shape of X, or shapes by name. Python floats become weights of `dtype`."""
+    shapes = inputs if isinstance(inputs, dict) else {"X": inputs}
+    number = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    arrays = {name: np.asarray(value) for name, value in (weights or {}).items()}
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info(name, number, shape) for name, shape in shapes.items()],
+        [helper.make_tensor_value_info(name, number, None) for name in outputs.split(",")],
+        [
+            numpy_helper.from_array(a.astype(dtype) if a.dtype == float else a, n)
+            for n, a in arrays.items()
+        ],
+    )
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 1)]
+    return helper.make_model(graph, ir_version=8, opset_imports=opsets)
+
+
+def random_layers(seed, sizes):
+    random = np.random.default_rng(seed)
+    layers = [
+        (random.normal(size=(m, n)) / np.sqrt(m), random.normal(size=n) / 4)
+        for m, n in itertools.pairwise(sizes)
+    ]
+    return [tuple(part.astype(np.float32).astype(float) for part in layer) for layer in layers]
+
+
+def query(box, condition, outputs=1):
+    lines = [f"(declare-const X_{i} Real)" for i in range(len(box))]
+    lines += [f"(declare-const Y_{j} Real)" for j in range(outputs)]
+    for i, ends in enumerate(box):
+        lines += [
+            f"(assert ({r} X_{i} {end}))"
+            for r, end in zip((">=", "<="), ends, strict=True)
+            if end is not None
+        ]
+    return "\n".join([*lines, f"(assert {condition})" if condition else ""])
+
+
+def query2(declarations, *conditions):
+    return f"(vnnlib-version <2.0>)\n{declarations}\n" + "\n".join(
+        f"(assert {c})" for c in conditions
+    )
+
+
+RELU = model([node("Relu", "X")], [1, 1])
+IDENTITY = model([node("Identity", "X")], [1, 1])
+
+
+class Files:
+    def __init__(self, folder):
+        self.folder, self.count = folder, 0
+
+    def write(self, content, name=None):
+        self.count += 1
+        is_model = isinstance(content, onnx.ModelProto)
+        path = self.folder / (name or f"{self.count}.{'onnx' if is_model else 'vnnlib'}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        data = content.SerializeToString() if is_model else content
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    def networks(self, network):
+        return (
+            {k: self.write(v) for k, v in network.items()}
+            if isinstance(network, dict)
+            else self.write(network)
+        )
+
+    def verify(self, text, network, **options):
+        return polypath.verify(
+            self.write(text), self.networks(network), **{"timeout": 30} | options
+        )
+
+    def problem(self, text, network, **options):
+        return polypath.load_problem(self.write(text), self.networks(network), **options)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "polypath", *map(str, arguments)]
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=120, **options
+    )
+
+
+def plugin(**hooks):
+    """A plugin object, from what each hook returns."""
+    members = {
+        f"polypath_{k}": staticmethod(polypath.hookimpl(lambda v=v: v)) for k, v in hooks.items()
+    }
+    return type("Plugin", (), members | {"POLYPATH_API": 1})()
+
+
+def install(folder, source):
+    """The environment of a process that finds `source` as the installed plugin `extra`."""
+    (folder / "extra_plugin.py").write_text(f"import polypath\nPOLYPATH_API = 1\n{source}")
+    (info := folder / "extra-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[polypath]\nextra = extra_plugin\n")
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+    }
