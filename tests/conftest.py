@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+
 from support import SHARED, Files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -1,14 +1,15 @@
 """Other people's cases and tables. These skip where ../shared is absent."""
 
 import pytest
-import radii
-from support import SHARED
 
 import polypath
+import radii
 from polypath.bench import read_instances
+from support import SHARED
 
 CASES = read_instances([SHARED / "cases"]) if (SHARED / "cases").is_dir() else []
-STAGES = "interval symbolic fastlin deeppoly multipath slopes lp milp exact input-split neuron-split hidden-split"
+STAGES = """interval symbolic fastlin deeppoly multipath slopes lp milp exact
+input-split neuron-split hidden-split"""
 
 
 def verdict(instance, **options):

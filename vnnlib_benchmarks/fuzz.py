@@ -25,7 +25,8 @@ SEEDS = {
         (assert (>= X_0 -1))(assert (< X_0 2.5e-1))(assert (<= (- 0.5) X_1 (/ 1 3)))
         (assert (or (and (<= X_1 1) (> Y_0 0)) (not (= (+ X_0 (* 2 Y_0)) 1)) false))""",
         """(vnnlib-version <2.0>)(declare-network a (declare-input U float32 [1,2])
-        (declare-hidden H real [2] "h") (declare-output V float32 []))(declare-network b (equal-to a)
+        (declare-hidden H real [2] "h") (declare-output V float32 []))
+        (declare-network b (equal-to a)
         (declare-input P real [1, 2]) (declare-output Q real []))
         (assert (and (>= U[0,0] 0.0) (== U[0,1] P[0,1]) (!= (* V Q H[1]) -0.5)))""",
     ],
@@ -33,7 +34,8 @@ SEEDS = {
         "// comment\n2,1,1,2,\n1,2,1,\n0,\n0,\n1,\n0,0,\n1,1,\n1.5,\n-2e0,\n0,\n1,\n1,1,\n0.5,\n"
     ],
     "instances": [
-        "onnx,vnnlib,timeout\r\na.onnx,b.vnnlib,30.0\n\"[('f', 'a.onnx'), ('g', 'b')]\",q.vnnlib,5\n"
+        "onnx,vnnlib,timeout\r\na.onnx,b.vnnlib,30.0\n"
+        "\"[('f', 'a.onnx'), ('g', 'b')]\",q.vnnlib,5\n"
     ],
 }
 
@@ -59,7 +61,7 @@ def main() -> None:
         def one(data: bytes) -> None:
             path.write_bytes(data)
             with contextlib.suppress(InputError), np.errstate(all="ignore"):
-                read(path)  # type: ignore[operator]
+                read(path)
 
         atheris.Setup([*sys.argv, str(corpus)], one)
         atheris.Fuzz()

@@ -47,7 +47,7 @@ def train(random: np.random.Generator, x: np.ndarray, y: np.ndarray, hidden: lis
 
 
 def maximum(layers: Layers, lower: np.ndarray, upper: np.ndarray, row: np.ndarray) -> float:
-    """The largest value of row @ output over the box. Variables are x, then h and a binary a layer."""
+    """The largest value of row @ output over the box. Each layer adds h and binaries."""
     blocks, least, most = [], [], []
     ends, integral = [(lower, upper)], [np.zeros(len(lower))]
     start = 0

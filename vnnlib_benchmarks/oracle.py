@@ -1,7 +1,7 @@
-"""The exact optimum of a small ReLU network over a box, in rationals. It shares no code with polypath.
+"""The exact optimum of a small ReLU network over a box, in rationals.
 
 The box is cut along every neuron's hyperplane in turn. On each piece the network is affine, so the
-optimum lies at a vertex of one of them.
+optimum lies at a vertex of one of them. No code is shared with polypath.
 """
 
 import itertools

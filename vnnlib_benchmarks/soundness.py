@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from generate import to_onnx
-from oracle import Layers, least_maximum, linear_pieces, rational
 
 import polypath
+from generate import to_onnx
+from oracle import Layers, least_maximum, linear_pieces, rational
 from polypath_specs import parse_query
 
 _INCOMPLETE = ["interval", "symbolic", "fastlin", "deeppoly", "multipath", "slopes", "lp", "exact"]
@@ -88,7 +88,8 @@ def network(random: np.random.Generator, kind: str) -> tuple[Layers, np.ndarray,
     single = [
         (w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers
     ]
-    return single, *((centre + step).astype(np.float32).astype(float) for step in (-radius, radius))
+    lower, upper = np.array([centre - radius, centre + radius], np.float32).astype(float)
+    return single, lower, upper
 
 
 def _queries(

@@ -4,8 +4,8 @@ import functools
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
@@ -13,11 +13,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from polypath.binding import bind
-from polypath.chain import ChainSpec, Progress, read_chain, run_chain
+from polypath.chain import ChainSpec, Progress, Step, read_chain, run_chain
+from polypath.compiler import compile_problem
 from polypath.model.files import Model, read_model
-from polypath.problem import Problem, compile_problem
+from polypath.problem import Problem
 from polypath.registry import Registry
-from polypath.resources import Budget, available_cores
+from polypath.resources import Budget, available_cores, available_memory
 from polypath.result import Result
 from polypath_specs import InputError, Query, read_query
 from polypath_specs.files import FilePath
@@ -43,6 +44,7 @@ def verify(
     chain: ChainSpec = "default",
     arithmetic: Arithmetic = "declared",
     cores: int | None = None,
+    memory: int | None = None,
     registry: Registry | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -56,6 +58,7 @@ def verify(
         arithmetic: With "declared", a query that declares float32 gets a proof that covers the
             model's own rounding too. "real" reads every query over the real numbers.
         cores: How many to use. The default is all that this process may run on.
+        memory: Bytes that searches plan with. The default is most of what is free.
         registry: For plugins that are not installed: `Registry({"name": module})`.
         progress: Called with a stage's name and either a note or its final `StageReport`.
 
@@ -69,22 +72,42 @@ def verify(
         raise InputError("arithmetic", f"expected declared or real, not {arithmetic!r}")
     if cores is not None and cores < 1:
         raise InputError("cores", f"expected 1 or more, not {cores}")
-    budget = Budget(start + (math.inf if timeout is None else timeout), cores or available_cores())
+    budget = Budget(
+        start + (math.inf if timeout is None else timeout),
+        cores or available_cores(),
+        memory or available_memory(),
+    )
     registry = registry or installed_plugins()
     steps = read_chain(chain, registry)
-    with numerics():
-        parsed, models = _read(query, network)
-        rounding = arithmetic == "declared" and _declares_floats(parsed)
-        problem = _compile(parsed, models, registry, rounding)
-        spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
-        result = run_chain(
-            problem, steps, replace(budget, deadline=budget.deadline - spare), progress
-        )
-        if rounding and result.verdict not in ("sat", "unsat"):
-            real = run_chain(_compile(parsed, models, registry, False), steps, budget.within(10))
-            if real.verdict == "unsat":
-                result = replace(result, verdict="unknown", reason=_ONLY_REAL)
-    return replace(result, seconds=time.monotonic() - start, query_version=parsed.version)
+    try:
+        with numerics():
+            parsed, models = _read(query, network)
+            rounding = arithmetic == "declared" and _declares_floats(parsed)
+            compile_ = functools.partial(_compile, parsed, models, registry)
+            result = replace(
+                _decide(compile_, rounding, steps, budget, progress), query_version=parsed.version
+            )
+    except MemoryError:
+        result = Result("unknown", reason="ran out of memory in reading the query and its models")
+    return replace(result, seconds=time.monotonic() - start)
+
+
+def _decide(
+    compile_: Callable[[bool], Problem],
+    rounding: bool,
+    steps: list[Step],
+    budget: Budget,
+    progress: Progress | None,
+) -> Result:
+    """If a proof that covers the models' rounding fails, find out whether that is why."""
+    spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
+    result = run_chain(
+        compile_(rounding), steps, replace(budget, deadline=budget.deadline - spare), progress
+    )
+    undecided = rounding and result.verdict not in ("sat", "unsat")
+    if undecided and run_chain(compile_(False), steps, budget.within(10)).verdict == "unsat":
+        return replace(result, verdict="unknown", reason=_ONLY_REAL)
+    return result
 
 
 def load_problem(
@@ -126,6 +149,7 @@ def numerics() -> Iterator[None]:
     cores in larger pieces than BLAS would cut, so each piece gets one thread.
     """
     # Once glibc has freed one large block, it stops unmapping smaller ones after each use.
-    np.empty(30 << 20, np.uint8)
+    with suppress(MemoryError):
+        np.empty(30 << 20, np.uint8)
     with np.errstate(all="ignore"), _libraries().limit(limits=1, user_api="blas"):
         yield

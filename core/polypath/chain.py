@@ -14,7 +14,7 @@ from polypath.options import configure, defaults, require
 from polypath.problem import Problem
 from polypath.registry import Entry, PluginError, Registry
 from polypath.resources import Budget, OutOfTime
-from polypath.result import Result, StageReport
+from polypath.result import Result, StageReport, Variable
 from polypath.task import Declined, DomainStage, Stage, Task
 from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
@@ -136,7 +136,9 @@ def run_chain(
             return Result(
                 "unsat", (), step.name, tuple(sorted(task.rests_on)), stages=tuple(reports)
             )
-    reason = "; ".join([*failures, _why_open(task, budget, steps)])
+    if not budget.expired() and task.stuck and (witness := _by_rounding(task)):
+        return Result("sat", witness, reports[-1].name, stages=tuple(reports))
+    reason = "; ".join([*dict.fromkeys(failures), _why_open(task, budget, steps)])
     return Result(
         "timed-out" if budget.expired() else "unknown", reason=reason, stages=tuple(reports)
     )
@@ -158,6 +160,16 @@ def _run_step(step: Step, task: Task) -> str | None:
         cause = "ran out of memory" if isinstance(error, MemoryError) else f"failed: {error!r}"
         task.report(cause)
         return f"stage {step.name} of plugin {step.plugin} {cause}"
+    return None
+
+
+def _by_rounding(task: Task) -> tuple[Variable, ...] | None:
+    """Within rounding error of a tie, the model may violate what the graph does not."""
+    for disjunct in task.open[:4]:
+        region = task.problem.region(task.problem.disjuncts.box[[disjunct]])
+        for point in (region.ball[0], region.lower, region.upper):
+            if witness := task.problem.replay(disjunct, point[0]):
+                return witness
     return None
 
 

@@ -71,8 +71,8 @@ class _Forms:
             return self.tensors[0].builder.constant(np.zeros(len(polynomials)))
         parts = []
         for degree in sorted(set(map(len, monomials))):
-            factors = np.array([monomial for monomial in monomials if len(monomial) == degree]).T
-            parts.append(functools.reduce(operator.mul, map(self.variables, factors)))
+            operands = np.array([monomial for monomial in monomials if len(monomial) == degree]).T
+            parts.append(functools.reduce(operator.mul, map(self.variables, operands)))
         values, column = concatenate(parts, 0), {m: i for i, m in enumerate(monomials)}
         terms = [(i, column[m], c) for i, terms in enumerate(polynomials) for m, c in terms]
         rows, columns, factors = zip(*terms, strict=True)

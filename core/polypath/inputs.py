@@ -24,8 +24,8 @@ class Inputs:
     anchor: np.ndarray  # for each input of the query, the one that it is a difference from, or -1
     dtypes: np.ndarray  # and the code of its type in the model
 
-    def tensor(self) -> Tensor:
-        builder, (_, operator) = Builder(len(self.free)), self.expression.terms[0]
+    def tensor(self, rounding: bool) -> Tensor:
+        builder, (_, operator) = Builder(len(self.free), rounding), self.expression.terms[0]
         if isinstance(operator, Sparse) and operator.is_identity:
             return builder.tensor(0)
         return Tensor(builder, self.expression, np.arange(self.expression.size))
@@ -48,7 +48,7 @@ def reduce_inputs(
 ) -> tuple[Inputs, Disjuncts]:
     """The disjuncts over the graph's inputs. `forms` may grow.
 
-    `variables` and `dtypes` have each input's number in the query, and the code of its type in the model.
+    `variables` and `dtypes` have each input's number in the query, and its type's code.
     """
     pinned = _is_point(disjuncts.lower.min(0), disjuncts.upper.max(0))
     lower, upper = _widen(disjuncts.lower, disjuncts.upper, dtypes)
@@ -56,7 +56,9 @@ def reduce_inputs(
         replace(disjuncts, lower=lower.copy(), upper=upper.copy()),
         np.full(len(pinned), -1),
     )
-    for (first, second), (least, most, rows) in _differences(disjuncts, forms, variables).items():
+    for (first, second), (least, most, own_rows) in _differences(
+        disjuncts, forms, variables
+    ).items():
         if (
             pinned[[first, second]].any()
             or (anchor[[first, second]] >= 0).any()
@@ -64,8 +66,8 @@ def reduce_inputs(
         ):
             continue
         anchor[second] = first
-        disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, rows)
-        pinned[second] = _is_point(np.float64(least), np.float64(most))
+        disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, own_rows)
+        pinned[second] = _is_point(np.array(least), np.array(most))
     free, own = np.flatnonzero(~pinned), np.cumsum(~pinned) - 1
     tied = np.flatnonzero(anchor >= 0)
     rows, columns = np.concatenate([free, tied]), np.concatenate([own[free], own[anchor[tied]]])
@@ -93,7 +95,7 @@ def _widen(
 def _differences(
     disjuncts: Disjuncts, forms: list[Form], variables: np.ndarray
 ) -> dict[tuple[int, int], tuple[float, float, list[int]]]:
-    """For pairs of inputs, the range of second - first that every disjunct asks for, and its forms."""
+    """For pairs of inputs, the range of second - first that all disjuncts ask, and its forms."""
     found: dict[tuple[int, int], tuple[float, float, list[int]]] = {}
     for number, form in enumerate(forms):
         match form:

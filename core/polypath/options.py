@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def component(kind: str, default: str | Mapping[str, Any]) -> Any:
-    """A field that holds another plugin's work, such as a domain. Users give its name or a table."""
+    """A field that holds a domain or a rule. Users give its name, or a table."""
     return dataclasses.field(kw_only=True, metadata={"kind": kind, "default": default})
 
 

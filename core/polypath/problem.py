@@ -1,23 +1,16 @@
 """A query and its models, compiled into one graph, boxes, and rows over the graph's outputs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from polypath.binding import Binding
 from polypath.bounds import Box
-from polypath.forms import lower_forms
 from polypath.graph import Graph
-from polypath.graph.cone import cone
-from polypath.inputs import reduce_inputs
-from polypath.model.fidelity import first_difference
-from polypath.model.lowering import Lowering, lower
-from polypath.model.tensor import Tensor, concatenate
-from polypath.witness import Replay, flatten
-from polypath_specs import Declaration, Disjuncts, InputError, Query, normal_form
+from polypath.witness import Replay
+from polypath_specs import Disjuncts
 from polypath_specs.normal_form import Form, signed, written_limits
 
 
@@ -99,75 +92,3 @@ class Problem:
         near = np.flatnonzero((violation <= 2e-7 * np.abs(limit) + 1e-9).all(1))
         best = near[np.argsort(violation[near].max(1))[:3]]
         return which[best], points[best]
-
-
-def compile_problem(
-    query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering], rounding: bool = False
-) -> Problem:
-    """With `rounding`, the graph also covers the errors of the models' own float arithmetic."""
-    original, forms = normal_form(query)
-    empty = not len(original)
-    if empty:  # the models are still checked, on some box
-        box, rows = np.zeros((1, len(query.inputs))), np.zeros((1, 0), int)
-        original = Disjuncts(box, box, np.zeros(1, int), rows, rows + 0.0, rows > 0)
-    if not original.form.size:  # nothing is asked of the outputs: one row that always holds
-        shape, forms = (len(original), 1), [()]
-        original = replace(
-            original, form=np.zeros(shape, int), limit=np.ones(shape), strict=np.zeros(shape, bool)
-        )
-    dtypes = [
-        port.dtype.char
-        for binding in bindings
-        for port, _ in zip(binding.model.inputs, binding.shapes, strict=True)
-    ]
-    sizes = [declaration.size for binding in bindings for declaration in binding.inputs]
-    inputs, disjuncts = reduce_inputs(original, forms, query.inputs, np.repeat(dtypes, sizes))
-    tensor = inputs.tensor()
-    tensor.builder.rounding = rounding
-    variables = _lower_networks(query, bindings, tensor, rules)
-    replay = Replay(query, bindings, original, inputs)
-    _check_fidelity(replay, disjuncts, dict(zip(query.declarations, variables, strict=True)))
-    graph = tensor.builder.graph(lower_forms(query, forms, disjuncts, variables))
-    if sum(graph.costs) > 1 << 20:  # a query may ask about a few outputs of a large image
-        part, _ = cone(graph, graph.output, np.arange(graph.outputs), np.arange(graph.inputs))
-        graph = part if sum(part.costs) < 0.9 * sum(graph.costs) else graph
-    possible = (disjuncts.lower <= disjuncts.upper).all(1)[disjuncts.box] & (not empty)
-    if not possible.all():
-        kept = np.flatnonzero(possible)
-        disjuncts, replay.disjuncts = disjuncts.select(kept), original.select(kept)
-    return Problem(graph, disjuncts, replay, forms)
-
-
-def _check_fidelity(
-    replay: Replay, disjuncts: Disjuncts, tensors: Mapping[Declaration, Tensor]
-) -> None:
-    lower, upper = (np.clip(end[0], -1e6, 1e6) for end in (disjuncts.lower, disjuncts.upper))
-    fractions = np.modf(np.arange(3 * len(lower)).reshape(3, -1) ** 2 * 0.7548776662 + 0.4)[0]
-    runs = [replay.run(replay.feeds(0, point)) for point in lower + fractions * (upper - lower)]
-    given = [declaration for binding in replay.bindings for declaration in binding.inputs]
-    points = np.array([replay.inputs.project(flatten(run, given)) for run in runs])
-    for binding in replay.bindings:
-        output = concatenate([tensors[declaration] for declaration in binding.computed], 0)
-        expected = np.array([flatten(run, binding.computed) for run in runs])
-        graph = output.builder.graph(output)
-        if difference := first_difference(graph, points, expected, binding.model.precision):
-            raise InputError(
-                binding.model.source, f"polypath would misread this model: {difference}"
-            )
-
-
-def _lower_networks(
-    query: Query, bindings: Sequence[Binding], inputs: Tensor, rules: Mapping[str, Lowering]
-) -> list[Tensor]:
-    """A flat tensor for each of the query's declarations."""
-    tensors, start = {}, 0
-    for binding in bindings:
-        feeds = []
-        for declaration, shape in zip(binding.inputs, binding.shapes, strict=True):
-            tensors[declaration] = inputs[start : (start := start + declaration.size)]
-            feeds.append(tensors[declaration].reshape(shape))
-        results = lower(binding.model, feeds, binding.tensors, rules)
-        for declaration, result in zip(binding.computed, results, strict=True):
-            binding.check_result(declaration, result.shape)
-            tensors[declaration] = result.reshape(-1)
-    return [tensors[declaration] for declaration in query.declarations]

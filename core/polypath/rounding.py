@@ -25,7 +25,7 @@ def gamma(terms: int, dtype: Any = np.float64) -> float:
 
 
 def model_gamma(roundings: int, dtype: Any) -> float:
-    """The relative error after so many roundings in a model's own arithmetic, with a few to spare."""
+    """The relative error after so many roundings in a model's own arithmetic, and a few more."""
     total = (roundings + 4) * _limits(dtype)[0] / 2
     return total / (1 - total) if total < 0.5 else np.inf
 

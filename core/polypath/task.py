@@ -101,7 +101,7 @@ class Task:
         return self._versions.get(box)
 
     def learn(self, boxes: np.ndarray, bounds: Bounds) -> None:
-        """Keep bounds (boxes, neurons) for later stages. They must hold on the whole of each box."""
+        """Keep bounds (boxes, neurons) for later stages. They must hold all over each box."""
         size = 16 * sum(self.graph.nodes[node].size for node in bounds) + 500 * len(bounds)
         if (
             len(self.problem.disjuncts.lower) > 1

@@ -23,7 +23,7 @@ def random_graph(random: np.random.Generator, functions: Sequence[Function] = (R
         )
 
     for _ in range(random.integers(1, 5)):
-        kind, function = random.integers(4), functions[random.integers(len(functions))]
+        kind, function = random.integers(4), functions[int(random.integers(len(functions)))]
         z = dense(8)
         if kind == 1:
             images = np.arange(8).reshape(4, 2), np.arange(6).reshape(3, 2)

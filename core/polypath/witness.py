@@ -32,10 +32,10 @@ class Replay:
     def __call__(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...] | None:
         """The assignment, if the query as written holds at or right beside the point."""
         order, tried = self.query.declarations, None
-        for strictly in (False, True):
-            feeds = self.feeds(disjunct, point, strictly)
+        for fit in ("inside", "strictly", "nearest"):
+            feeds = self.feeds(disjunct, point, fit)
             if tried == (tried := [value.tobytes() for value in feeds.values()]):
-                break
+                continue
             values = self.run(feeds)
             exact = [d.role != "input" and d.element_type == "real" for d in order]
             types = [
@@ -51,7 +51,7 @@ class Replay:
                 )
         return None
 
-    def feeds(self, disjunct: int, point: np.ndarray, strictly: bool = False) -> Values:
+    def feeds(self, disjunct: int, point: np.ndarray, fit: str = "inside") -> Values:
         """A point of the graph's inputs, as the models take it."""
         box = self.disjuncts.box[disjunct]
         full = self.inputs.restore(np.nan_to_num(point.astype(float)))
@@ -62,7 +62,7 @@ class Replay:
                 binding.model.inputs, binding.shapes, binding.inputs, strict=True
             ):
                 value, lower, upper = ends[:, start : (start := start + own.size)]
-                feeds[own] = _inside(value, lower, upper, port.dtype, strictly).reshape(shape)
+                feeds[own] = _inside(value, lower, upper, port.dtype, fit).reshape(shape)
         return feeds
 
     def run(self, feeds: Values) -> Values:
@@ -74,13 +74,15 @@ class Replay:
 
 
 def _inside(
-    point: np.ndarray, lower: np.ndarray, upper: np.ndarray, dtype: np.dtype, strictly: bool
+    point: np.ndarray, lower: np.ndarray, upper: np.ndarray, dtype: np.dtype, fit: str
 ) -> np.ndarray:
     """The nearest values of that type in the box; where it holds none, the nearest to it."""
     if dtype.kind != "f":
         return np.clip(np.rint(point), np.ceil(lower - 1e-9), np.floor(upper + 1e-9)).astype(dtype)
     least, most = rounding.cast_up(lower, dtype), rounding.cast_down(upper, dtype)
-    if strictly:  # off the faces, even as they look once rounded to the type
+    if fit == "nearest":  # a face counts as inside once it is rounded to the type
+        least, most = lower.astype(dtype), upper.astype(dtype)
+    if fit == "strictly":  # off the faces, even as they look once rounded to the type
         inner = [end.astype(dtype) for end in (lower, upper)]
         for _ in range(2 if dtype == np.float64 else 1):  # float64 ends were rounded outwards
             inner = [

@@ -160,7 +160,7 @@ NONZERO = Curve(
 
 
 @functools.cache
-def _exponential(alpha: float, gamma: float = 1.0, width: float = 1.0) -> Curve:
+def _exponential(alpha: float = 1.0, gamma: float = 1.0, width: float = 1.0) -> Curve:
     """gamma * z above zero, and gamma * alpha * (exp(z / width) - 1) below."""
     if not width > 0:
         raise ValueError("alpha must be positive")
@@ -173,6 +173,14 @@ def _exponential(alpha: float, gamma: float = 1.0, width: float = 1.0) -> Curve:
     )
 
 
+def _selu(alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Curve:
+    return _exponential(alpha, gamma)
+
+
+def _celu(alpha: float = 1.0) -> Curve:
+    return _exponential(alpha, width=alpha)
+
+
 def _fixed(curve: Curve) -> Callable[..., Curve]:
     return lambda **_: curve
 
@@ -180,9 +188,9 @@ def _fixed(curve: Curve) -> Callable[..., Curve]:
 ACTIVATIONS: dict[str, Callable[..., Curve]] = {
     "Atan": _fixed(ATAN),
     "Ceil": _fixed(CEIL),
-    "Celu": lambda alpha=1.0: _exponential(alpha, width=alpha),
+    "Celu": _celu,
     "Cos": _fixed(COS),
-    "Elu": lambda alpha=1.0: _exponential(alpha),
+    "Elu": _exponential,
     "Erf": _fixed(ERF),
     "Exp": _fixed(EXP),
     "Floor": _fixed(FLOOR),
@@ -192,7 +200,7 @@ ACTIVATIONS: dict[str, Callable[..., Curve]] = {
     "Mish": _fixed(MISH),
     "Reciprocal": _fixed(power(-1)),
     "Round": _fixed(ROUND),
-    "Selu": lambda alpha=1.6732631921768188, gamma=1.0507010221481323: _exponential(alpha, gamma),
+    "Selu": _selu,
     "Sigmoid": _fixed(SIGMOID),
     "Sign": _fixed(SIGN),
     "Sin": _fixed(SIN),

@@ -70,7 +70,7 @@ class Attack:
         random: np.random.Generator,
     ) -> np.ndarray:
         """Positions from 0 to 1 across each box. Some hug the centre, and others the faces."""
-        spread = np.float32([0.1, 1, 1.5, 3])[np.arange(len(which)) % 4, None]
+        spread = np.array([0.1, 1, 1.5, 3], np.float32)[np.arange(len(which)) % 4, None]
         best, least = np.full_like(width, 0.5), np.full(len(which), np.inf)
         for _ in range(self.samples):
             position = np.clip(0.5 + spread * (random.random(width.shape, np.float32) - 0.5), 0, 1)

@@ -97,7 +97,7 @@ def _substitute(
     path: str | float,
     allowance: int,
 ) -> Fraction:
-    """One backward walk that visits only non-zero coefficients, and pays only for declared errors."""
+    """One backward walk over the non-zero coefficients, which pays only for declared errors."""
     graph, total = relaxed.graph, Fraction(0)
     pending: dict[int, dict[int, Fraction]] = {index: {} for index in range(len(graph.nodes))}
     pending[graph.output][output] = Fraction(1)

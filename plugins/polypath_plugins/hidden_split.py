@@ -76,7 +76,7 @@ class HiddenSplit:
 
         def search(part: np.ndarray) -> np.ndarray:
             columns = np.tile(part, 2) + small.graph.columns[small.graph.output].start
-            signs = np.repeat(np.int8([1, -1]), len(part))
+            signs = np.repeat(np.array([1, -1], np.int8), len(part))
             rows = objectives(columns, signs, start_knobs(small.relaxed(), len(columns)))
             roots = phases.roots(rows, small.bounds) | {"goal": np.arange(len(rows))}
             return self._best_first(phases, roots, enough, self.subproblems // len(parts), budget)

@@ -47,7 +47,8 @@ class InputSplit:
             order = np.argsort(boxes, kind="stable")
             roots = task.open[order][grouped(boxes[order], _GROUP)]
             task.memory[key] = Search(_Boxes(self, task), roots, self.batch), task.open
-        run_search(task, *task.memory[key], trial=self.trial)
+        search, disjuncts = task.memory[key]
+        run_search(task, search, disjuncts, self.trial)
 
 
 class _Boxes:

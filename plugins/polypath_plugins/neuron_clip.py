@@ -23,7 +23,7 @@ _MAX_WEIGHTS = 1 << 24
 
 @dataclass(frozen=True)
 class _Block:
-    """Forms below some neighbouring neurons and then below their negations, on the inputs they read."""
+    """Forms below some neighbouring neurons, then below their negations, on the inputs read."""
 
     columns: np.ndarray  # (neurons,)
     is_relu: bool

@@ -1,6 +1,7 @@
 """Branch and bound that splits neurons, with a multiplier for each split."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,6 +77,7 @@ class _Disjuncts:
         self.phases = Phases(
             small.graph, small.region, rows, settings.branching, settings.candidates
         )
+        self.next_lp = time.monotonic() + 0.2 if sum(small.graph.costs) < 50_000 else math.inf
         self.clipper = Clipper(small.relaxed(), task.overall) if settings.clip else None
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
@@ -95,13 +97,16 @@ class _Disjuncts:
             )
             if not len(batch["margin"]):
                 return Outcome(batch)
+        budget.check()
         batch = pick(batch, np.argsort(-batch["margin"]))
         children, leaves, points = phases.branch(batch)
         which, stuck = batch["disjunct"][:, 0], []
         for leaf in np.flatnonzero(leaves):
-            budget.check()
             if not self._refuted(pick(batch, slice(leaf, leaf + 1)), points[leaf], budget):
                 stuck.append(which[leaf])
+        if (start := time.monotonic()) > self.next_lp:  # corners miss what lies inside the box
+            self._refuted(pick(batch, slice(-1, None)), points[-1], budget)
+            self.next_lp = start + 20 * (time.monotonic() - start)
         outputs = phases.graph.single.evaluate(points)[-1]
         which, points = self.problem.promising(which, points, outputs)
         return Outcome(children, np.array(stuck, int), (which, self.small.restore(points)))
@@ -118,7 +123,7 @@ class _Disjuncts:
         return pick(batch, ~(batch["below"] > batch["above"]).any(1))
 
     def _refuted(self, leaf: Frontier, point: np.ndarray, budget: Budget) -> bool:
-        """With every phase fixed, an LP is exact. If it has a solution, that replaces `point`."""
+        """By an LP, which is exact once every phase is fixed. Its solution replaces `point`."""
         from polypath_plugins.lp import least_violation
 
         table, disjunct = self.problem.disjuncts, leaf["disjunct"][0, 0]

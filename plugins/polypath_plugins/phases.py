@@ -40,13 +40,14 @@ class Phases:
         shared = {
             "below": rounding.cast_down(below, np.float32),
             "above": rounding.cast_up(above, np.float32),
-            "margin": np.float32([-np.inf]),
+            "margin": np.array([-np.inf], np.float32),
         }
         own = {key: getattr(rows, key) for key in _TERMS} | {"knobs": rows.knobs.astype(np.float32)}
         return own | {key: np.repeat(array, len(rows), 0) for key, array in shared.items()}
 
     def rows(self, batch: Frontier) -> Lagrangian:
-        return Lagrangian(*(batch[key] for key in _TERMS), batch["knobs"], leading=self.leading)
+        arrays = {key: batch[key] for key in (*_TERMS, "knobs")}
+        return Lagrangian(**arrays, leading=self.leading)
 
     def steering(self, batch: Frontier) -> Relaxed:
         ends = Interval(*(np.asfortranarray(batch[key]) for key in ("below", "above")))
@@ -105,7 +106,7 @@ class Phases:
             [node.function.split_point(*relaxed.bounds[node.source]) for node in nodes]
         )
         scores = np.where(free, np.nan_to_num(self.rule.score_neurons(relaxed, tape)), -np.inf)
-        leaves, tried = ~free.any(1), min(self.candidates, free.shape[1])
+        leaves, tried = ~np.any(free, axis=1), min(self.candidates, free.shape[1])
         best = np.argpartition(-scores, tried - 1, 1)[:, :tried]
         best = np.where(np.take_along_axis(free, best, 1), best, scores.argmax(1)[:, None])[~leaves]
         parents, coefficients = np.flatnonzero(~leaves), side_by_side(graph, tape, count)
@@ -136,7 +137,7 @@ class Phases:
         """Two children for each: first where the operand is below its split point, then above."""
         parents, operands = np.repeat(parents, 2), np.repeat(operands, 2)
         children, own = pick(batch, parents), np.arange(len(parents))
-        sign = np.tile(np.int8([1, -1]), len(parents) // 2)
+        sign = np.tile(np.array([1, -1], np.int8), len(parents) // 2)
         (column, knob, is_relu), point = (
             (a[operands] for a in self._operands),
             points[parents, operands],
@@ -144,7 +145,7 @@ class Phases:
         children["above"][own[::2], column[::2]] = point[::2]
         children["below"][own[1::2], column[1::2]] = point[1::2]
         a, slope = coefficients[parents, knob], children["knobs"][own, knob]
-        # A ReLU that was on its lower line starts with the multiplier that keeps its parent's bound.
+        # A ReLU that was on its lower line starts with the multiplier that keeps the bound.
         multiplier = is_relu * np.maximum(a, 0) * np.where(sign > 0, slope, 1 - slope)
         children["knobs"][own, knob] = np.where(is_relu, sign < 0, 0.5)
         place = (children["sign"] != 0).sum(1)

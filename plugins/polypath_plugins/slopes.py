@@ -68,7 +68,9 @@ class Slopes:
             knobs = np.array([start_knobs(part, count, path) for path in _PATHS], np.float32)
             column = part.graph.columns[node].start + neurons[owners]
             rows = objectives(
-                column, np.repeat(np.int8([1, -1]), count), knobs[by_path.argmax(0), owners]
+                column,
+                np.repeat(np.array([1, -1], np.int8), count),
+                knobs[by_path.argmax(0), owners],
             )
             part = part.take(owners)
             rows, _ = optimise(part.unchecked(), rows, schedule, enough, budget)

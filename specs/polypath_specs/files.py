@@ -1,10 +1,13 @@
 """Reading a user's file, and the error that says what is wrong with it."""
 
 import gzip
+import io
 import os
 import zlib
 
-MAX_BYTES = 2**31 - 1  # what protobuf can address; queries share the limit
+MAX_BYTES = 2**31 - 1  # what protobuf can address
+MAX_TEXT_BYTES = 2**28
+_PIECE = 2**20
 
 FilePath = str | os.PathLike[str]
 
@@ -21,21 +24,25 @@ class InputError(ValueError):
         return " ".join(f"{place}: {message}".splitlines())
 
 
-def read_bytes(path: FilePath) -> bytes:
+def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
     """The file's content, decompressed if its name ends in `.gz`."""
     opener = gzip.open if os.fspath(path).endswith(".gz") else open
+    content = io.BytesIO()
     try:
         with opener(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            while piece := file.read(_PIECE):
+                if content.write(piece) and (size := content.tell()) == MAX_TEXT_BYTES:
+                    file.seek(limit)  # look ahead before any more is kept
+                    if file.read(1):
+                        raise ValueError(f"larger than the limit of {(limit + 1) >> 20:,} MiB")
+                    file.seek(size)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(path, getattr(error, "strerror", None) or str(error)) from None
-    if len(data) > MAX_BYTES:
-        raise InputError(path, "larger than the limit of 2 GiB")
-    return data
+    return content.getvalue()
 
 
 def read_text(path: FilePath) -> str:
-    data = read_bytes(path)
+    data = read_bytes(path, MAX_TEXT_BYTES)
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

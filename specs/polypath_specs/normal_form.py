@@ -61,7 +61,7 @@ def normal_form(query: Query) -> tuple[Disjuncts, list[Form]]:
     """The disjuncts whose box is not empty, and the forms that their rows refer to."""
     expansion = _Expansion(query)
     found = expansion.expand(query.formula)
-    found = found.select(np.flatnonzero((found.lower <= found.upper).all(1)[found.box]))
+    found = found.select(np.flatnonzero(np.all(found.lower <= found.upper, axis=1)[found.box]))
     if len(found.lower) > 1:
         boxes = np.hstack([found.lower, found.upper])
         keys = boxes.view(np.dtype((np.void, boxes.itemsize * boxes.shape[1]))).ravel()
@@ -157,7 +157,8 @@ class _Expansion:
         _flatten(formula, plain, choices)
         choices.sort(key=_count, reverse=True)
         kept: list[range | Comparison | Or] = list(plain)
-        factors, growth = [], 1
+        factors: list[Disjuncts] = []
+        growth = 1
         for choice in choices:
             count = _count(choice) if factors else 1
             if count * growth > MAX_PRODUCT:

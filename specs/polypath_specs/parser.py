@@ -106,8 +106,8 @@ class _Reader:
             case Expression([str(word), _, _, *_]) if word in _RELATIONS:
                 relation = _RELATIONS[word] if positive else _ANY ^ _RELATIONS[word]
                 sides = itertools.pairwise([self.term(side, item) for side in item[1:]])
-                parts = [self.compare(_sum([a, _times(b, -1)]), relation, item) for a, b in sides]
-                return parts[0] if len(parts) == 1 else both(tuple(parts))
+                links = [self.compare(_sum([a, _times(b, -1)]), relation, item) for a, b in sides]
+                return links[0] if len(links) == 1 else both(tuple(links))
         where = item if isinstance(item, Expression) else within
         raise self.scan.error("expected and, or, or a comparison of two terms", where)
 

@@ -3,7 +3,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import RELU, ROOT, SUITE, model, node, plugin, query
 
 import polypath
 from polypath import InputError, PluginError, Registry
@@ -11,10 +10,18 @@ from polypath.bounds import Estimate, Forms, Interval
 from polypath.graph import Curve
 from polypath.testing import check_domain
 from polypath_plugins.domains import IntervalDomain
+from support import RELU, ROOT, SUITE, model, node, plugin, query
 
 SAT = query([(-1, 1)], "(>= Y_0 0.5)")
 PENDULUM = (SUITE / "vnnlib/pendulum_wide_unsat.vnnlib", SUITE / "onnx/pendulum.onnx")
-CHAIN = '[[stage]]\nname = "multipath"\npaths = ["area", 0.5]\n\n[[stage]]\nname = "input-split"\ndomain = {name = "fastlin"}\n'
+CHAIN = """[[stage]]
+name = "multipath"
+paths = ["area", 0.5]
+
+[[stage]]
+name = "input-split"
+domain = {name = "fastlin"}
+"""
 
 
 @pytest.mark.parametrize("text", [CHAIN, "\ufeff\r\n" + CHAIN.replace("\n", "  \r\n\r\n")])

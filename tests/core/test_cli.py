@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from generate import to_onnx
-from support import RELU, ROOT, SUITE, command, install, model, node, query, random_layers, run
 
 import polypath
+from generate import to_onnx
 from polypath.bench import read_instances
+from support import RELU, ROOT, SUITE, command, install, model, node, query, random_layers, run
 
 SAT, UNSAT = (query([(-1, 1)], f"(>= Y_0 {limit})") for limit in (0.5, 2))
 UNRULY = """
@@ -279,3 +279,31 @@ def test_the_readmes_example():
         r"polypath (verify .*)", (ROOT / "README.md").read_text("utf-8").replace("\\\n", "")
     )
     assert run(*example[1].split(), cwd=ROOT).stdout == "unsat\n"
+
+
+def test_a_process_that_dies_is_unknown(files):
+    arguments = (
+        "verify",
+        files.write(query([(0, 1)], "(>= Y_0 7)")),
+        "--network",
+        files.write(RELU),
+    )
+    done = run(*arguments, "--chain", "unruly", "--timeout", 60, env=install(files.folder, UNRULY))
+    assert (done.returncode, done.stdout) == (0, "unknown\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_too_little_memory_is_unknown_with_the_reason(files):
+    network = model(
+        [
+            node("Expand", "X,S", "a"),
+            node("Relu", "X", "b"),
+            node("Add", "a,b", "c"),
+            node("ReduceSum", "c"),
+        ],
+        [1],
+        {"S": [6 * 10**7]},
+    )
+    done = run("verify", files.write(UNSAT), "--network", files.write(network), "--memory", 50)
+    assert (done.returncode, done.stdout) == (0, "unknown\n")
+    assert "ran out of memory" in done.stderr

@@ -3,12 +3,12 @@ import gzip
 import numpy as np
 import onnx
 import pytest
-from support import RELU, model, node, plugin, query
 
 import polypath
 from polypath import InputError
+from support import RELU, model, node, plugin, query
 
-NNET = "// two layers\n2,1,1,2,\n1,2,1,\n0,\n-9,\n9,\n5,5,\n3,3,\n1.0,\n-1.0,\n0,\n0,\n1,1,\n0.5,\n"  # |x| + 0.5
+NNET = "// |x| + 0.5\n2,1,1,2,\n1,2,1,\n0,\n-9,\n9,\n5,5,\n3,3,\n1.0,\n-1.0,\n0,\n0,\n1,1,\n0.5,\n"
 GEMM = [node("Gemm", "X,W,B", name="dense")]
 WEIGHTS = {"W": np.full((2, 1), 1.5), "B": [0.25]}
 TWO = query([(0, 1), (0, 1)], "(>= Y_0 3.2)")

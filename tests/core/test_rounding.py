@@ -4,8 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from oracle import rational
 
+from oracle import rational
 from polypath import rounding
 from polypath.api import numerics
 from polypath.bounds import Batch, Box, Interval, Relaxed, condense, linear_bounds, propagate

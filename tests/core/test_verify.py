@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from generate import to_onnx
-from support import IDENTITY, RELU, model, node, query, query2, random_layers
 
+from generate import to_onnx
 from polypath import InputError
+from support import IDENTITY, RELU, model, node, query, query2, random_layers
 
 BLIND = ["multipath", {"name": "input-split", "trial": 2000}, "neuron-split", "exact"]
 DIFFERENCE = model([node("MatMul", "X,W")], [1, 2], {"W": [[1.0], [-1.0]]})
@@ -95,7 +95,8 @@ def test_incomplete_chains_say_what_to_try(files):
 
 
 def network2(name, x, y, kind="real", inputs="[1,2]", clause=""):
-    return f"(declare-network {name} {clause} (declare-input {x} {kind} {inputs}) (declare-output {y} {kind} [1,1]))"
+    tensors = f"(declare-input {x} {kind} {inputs}) (declare-output {y} {kind} [1,1])"
+    return f"(declare-network {name} {clause} {tensors})"
 
 
 def unit(*names):
@@ -182,7 +183,8 @@ def test_hidden_tensors_and_several_inputs_and_outputs(files, limit, verdict):
         outputs="P,Q",
     )
     declarations = """(declare-network f (declare-input A float32 [1]) (declare-input B float32 [])
-        (declare-hidden H float32 [1] "d") (declare-output P float32 [1]) (declare-output Q float32 [1]))"""
+        (declare-hidden H float32 [1] "d") (declare-output P float32 [1])
+        (declare-output Q float32 [1]))"""
     result = files.verify(
         query2(declarations, *unit("A[0]", "B"), f"(< H[0] -{limit})", "(== P[0] Q[0])"), network
     )

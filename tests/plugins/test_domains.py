@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
-from support import SUITE
 
 import polypath
 from polypath.api import numerics
 from polypath.bounds import Batch, Box
 from polypath.graph import RELU, Curve
 from polypath.graph.curves import EXP, LOG, power
+from polypath.graph.pairing import pair_networks
 from polypath.graph.product import PRODUCT
 from polypath.model.tensor import Builder
 from polypath.testing import check_domain
 from polypath_plugins import activations
 from polypath_plugins.domains import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
 from polypath_plugins.slopes import Slopes
+from support import SUITE, random_layers
 
 DOMAINS = [
     IntervalDomain(),
@@ -105,3 +106,30 @@ def test_lines_enclose_their_curve(curve, dtype):
         if not (curve.sharp or curve.pole or curve.positive):  # and closely, where it is smooth
             narrow = (upper - lower)[0] < 1e-2
             assert (relaxation.gap[0] <= 2e-3 * (1 + abs(f).max(0)))[narrow].all()
+
+
+def test_paired_networks_compute_the_same_and_are_bounded_soundly():
+    for seed in range(20):
+        random, builder = np.random.default_rng(seed), Builder(4)
+        x = builder.tensor(0)
+        outputs = []
+        for h, change in ((x[:3], 0), (x[:3] + x[3:], 0.02)):
+            for weight, bias in random_layers(seed, [3, 6, 6]):
+                h = (h.dot(weight * (1 + change)) + bias).apply(RELU)
+            outputs.append(h)
+        plain = builder.graph(outputs[0] - outputs[1])
+        lower, upper = np.array([[-1, -1, -1, -0.05 * (seed % 2)], [1, 1, 1, 0.05]])
+        paired, points = pair_networks(plain, lower, upper), random.uniform(lower, upper, (3000, 4))
+        values, bounds = plain.evaluate(points)[-1], []
+        np.testing.assert_allclose(paired.evaluate(points)[-1], values, atol=1e-12)
+        for graph, domain in (
+            (plain, Slopes()),
+            (paired, Slopes()),
+            (paired, IntervalDomain()),
+            (paired, Symbolic()),
+        ):
+            with numerics():
+                batch = Batch(Box(lower[None], upper[None]), np.arange(6)[None])
+                bounds.append(domain.bound(graph, batch).bounds[graph.output])
+            assert (bounds[-1].lower <= values).all() and (values <= bounds[-1].upper).all()
+        assert bounds[1].lower.sum() > 0.5 * bounds[0].lower.sum()

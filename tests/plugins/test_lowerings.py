@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import model, node
 
 from polypath import InputError
 from polypath.api import installed_plugins, numerics
@@ -17,14 +16,14 @@ from polypath.model.lowering import lower
 from polypath.model.schema import to_tensor
 from polypath.model.tensor import Builder, concatenate
 from polypath_plugins.domains import MultiPath
+from support import model, node
 
 RULES = installed_plugins().lowerings
 random = np.random.default_rng(0)
 
 
 def graph_of(network, feeds, rounding=False):
-    builder, start, inputs = Builder(sum(value.size for value in feeds.values())), 0, []
-    builder.rounding = rounding
+    builder, start, inputs = Builder(sum(v.size for v in feeds.values()), rounding), 0, []
     for value in feeds.values():
         inputs.append(builder.tensor(0)[start : (start := start + value.size)].reshape(value.shape))
     outputs = lower(
@@ -76,10 +75,10 @@ def weights(**shapes):
     return {name: random.normal(size=shape) for name, shape in shapes.items()}
 
 
-UNARY = """Abs Atan Ceil Celu Cos Dropout Elu Erf Exp Flatten Floor Gelu GlobalAveragePool GlobalMaxPool
-HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax
-ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu Round Selu Sigmoid Sign Sin Softmax Softplus Softsign
-Squeeze Tanh ThresholdedRelu Transpose"""
+UNARY = """Abs Atan Ceil Celu Cos Dropout Elu Erf Exp Flatten Floor Gelu GlobalAveragePool
+GlobalMaxPool HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg ReduceL1 ReduceL2
+ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu Round Selu Sigmoid
+Sign Sin Softmax Softplus Softsign Squeeze Tanh ThresholdedRelu Transpose"""
 
 
 @pytest.mark.parametrize("op", UNARY.split())
@@ -110,43 +109,152 @@ def with_ints(nodes, shape, opset=18, **constants):
 
 BIG = 2**62
 NETWORKS = {
-    "gemm": model([node("Gemm", "X,W,B", alpha=0.3, beta=-2.0, transA=1, transB=1)], [3, 2], weights(W=(4, 3), B=(4,))),
+    "gemm": model(
+        [node("Gemm", "X,W,B", alpha=0.3, beta=-2.0, transA=1, transB=1)],
+        [3, 2],
+        weights(W=(4, 3), B=(4,)),
+    ),
     "gemm-weight-first": model([node("Gemm", "W,X,Z")], {"X": [3, 2], "Z": [1]}, weights(W=(4, 3))),
     "matmul-tokens": model([node("MatMul", "X,W")], [2, 5, 3], weights(W=(3, 4))),
     "matmul-batched-weights": model([node("MatMul", "W,X")], [3, 2], weights(W=(2, 4, 3))),
-    "matmul-vectors": model([node("MatMul", "W,X", "a"), node("MatMul", "a,V")], [3], weights(W=(4, 3), V=(4,))),
+    "matmul-vectors": model(
+        [node("MatMul", "W,X", "a"), node("MatMul", "a,V")], [3], weights(W=(4, 3), V=(4,))
+    ),
     "matmul-sparse": model([node("MatMul", "X,W")], [1, 80], {"W": np.eye(80) - np.eye(80, k=3)}),
-    "attention": model([node("Transpose", "X", "t", perm=[0, 2, 1]), node("MatMul", "X,t", "s"), node("Softmax", "s", "p"), node("MatMul", "p,X")], [2, 3, 2]),
-    "normalised-input": model([node("Sub", "X,M", "a"), node("Div", "a,S", "b"), node("Transpose", "b", "c"), node("Flatten", "c", "d", axis=0), node("MatMul", "d,W")], [2, 3], weights(M=(3,), S=(2, 1), W=(6, 2))),
-    "twins": model([node("MatMul", "X,A", "a"), node("Relu", "a", "b"), node("MatMul", "b,B")], [1, 2], {"A": [[1.0, -1, 1, -1, 1], [1, -1, -1, 1, 1]], "B": [[0.5], [-0.5], [-0.5], [-0.5], [0.25]]}),
+    "attention": model(
+        [
+            node("Transpose", "X", "t", perm=[0, 2, 1]),
+            node("MatMul", "X,t", "s"),
+            node("Softmax", "s", "p"),
+            node("MatMul", "p,X"),
+        ],
+        [2, 3, 2],
+    ),
+    "normalised-input": model(
+        [
+            node("Sub", "X,M", "a"),
+            node("Div", "a,S", "b"),
+            node("Transpose", "b", "c"),
+            node("Flatten", "c", "d", axis=0),
+            node("MatMul", "d,W"),
+        ],
+        [2, 3],
+        weights(M=(3,), S=(2, 1), W=(6, 2)),
+    ),
+    "twins": model(
+        [node("MatMul", "X,A", "a"), node("Relu", "a", "b"), node("MatMul", "b,B")],
+        [1, 2],
+        {
+            "A": [[1.0, -1, 1, -1, 1], [1, -1, -1, 1, 1]],
+            "B": [[0.5], [-0.5], [-0.5], [-0.5], [0.25]],
+        },
+    ),
     "silu": model([node("Sigmoid", "X", "a"), node("Mul", "a,X")], [5]),
-    "conv-batchnorm": model([node("Conv", "X,W,B", "a", strides=[2, 1]), node("BatchNormalization", "a,S,B,M,V")], [1, 2, 5, 4], weights(W=(3, 2, 2, 2), B=(3,), S=(3,), M=(3,)) | {"V": [0.5, 1, 2]}),
-    "conv-scaled-by-place": model([node("Conv", "X,W", "a"), node("Mul", "a,S")], [1, 1, 4, 4], weights(W=(2, 1, 2, 2), S=(3, 3))),
-    "channels-last": model([node("Transpose", "X", "a", perm=[0, 3, 1, 2]), node("Conv", "a,W", "b"), node("Relu", "b", "c"), node("MaxPool", "c", "d", kernel_shape=[2, 2]), node("Transpose", "d", perm=[0, 2, 3, 1])], [1, 4, 4, 2], weights(W=(3, 2, 2, 2))),
-    "layer-norm": model([node("LayerNormalization", "X,S,B", axis=-1, epsilon=0.5)], [2, 6], weights(S=(6,), B=(6,))),
-    "instance-norm": model([node("InstanceNormalization", "X,S,B", epsilon=0.5)], [1, 2, 6], weights(S=(2,), B=(2,))),
+    "conv-batchnorm": model(
+        [node("Conv", "X,W,B", "a", strides=[2, 1]), node("BatchNormalization", "a,S,B,M,V")],
+        [1, 2, 5, 4],
+        weights(W=(3, 2, 2, 2), B=(3,), S=(3,), M=(3,)) | {"V": [0.5, 1, 2]},
+    ),
+    "conv-scaled-by-place": model(
+        [node("Conv", "X,W", "a"), node("Mul", "a,S")],
+        [1, 1, 4, 4],
+        weights(W=(2, 1, 2, 2), S=(3, 3)),
+    ),
+    "channels-last": model(
+        [
+            node("Transpose", "X", "a", perm=[0, 3, 1, 2]),
+            node("Conv", "a,W", "b"),
+            node("Relu", "b", "c"),
+            node("MaxPool", "c", "d", kernel_shape=[2, 2]),
+            node("Transpose", "d", perm=[0, 2, 3, 1]),
+        ],
+        [1, 4, 4, 2],
+        weights(W=(3, 2, 2, 2)),
+    ),
+    "layer-norm": model(
+        [node("LayerNormalization", "X,S,B", axis=-1, epsilon=0.5)], [2, 6], weights(S=(6,), B=(6,))
+    ),
+    "instance-norm": model(
+        [node("InstanceNormalization", "X,S,B", epsilon=0.5)], [1, 2, 6], weights(S=(2,), B=(2,))
+    ),
     "long-softmax": model([node("Softmax", "X")], [1, 50]),
     "old-softmax": model([node("Softmax", "X", axis=1)], [2, 2, 3], opset=11),
     "prelu": model([node("PRelu", "X,S")], [2, 3], weights(S=(3,))),
-    "clip": model([node("Clip", "X,A,B", "a"), node("Clip", "a,,C")], [8], {"A": -1.0, "B": 1.5, "C": 0.5}),
+    "clip": model(
+        [node("Clip", "X,A,B", "a"), node("Clip", "a,,C")], [8], {"A": -1.0, "B": 1.5, "C": 0.5}
+    ),
     "old-clip": model([node("Clip", "X", min=-0.5)], [8], opset=9),
     "tanh-gelu": model([node("Gelu", "X", approximate="tanh")], [8], opset=20),
     "powers": model([node("Pow", "X,P")], [2, 4], {"P": [0.0, 1, 2, 3]}),
-    "scaler": model([node("Scaler", "X", domain="ai.onnx.ml", offset=[1.0, 2.0], scale=[0.5, 3.0])], [1, 2]),
-    "casts": model([node("Cast", "X", "a", to=6), node("Cast", "a", "b", to=11), node("Cast", "b", to=1)], [8]),
-    "where-constant": model([node("Where", "M,X,C")], [2, 3], {"M": [True, False, True], "C": [0.5]}),
-    **{op: choosing(node(op, "X,Z", "c")) for op in ("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal")},
-    **{op: choosing(node("Less", "X,Z", "a"), node("Less", "C,X", "b"), node("Not", "b", "n"), node(op, "a,n", "c")) for op in ("And", "Or", "Xor")},
-    "slice": with_ints([node("Slice", "X,S,E,A,T")], [4, 5], S=[-1, 1], E=[-BIG, BIG], A=[1, 0], T=[-2, 2]),
+    "scaler": model(
+        [node("Scaler", "X", domain="ai.onnx.ml", offset=[1.0, 2.0], scale=[0.5, 3.0])], [1, 2]
+    ),
+    "casts": model(
+        [node("Cast", "X", "a", to=6), node("Cast", "a", "b", to=11), node("Cast", "b", to=1)], [8]
+    ),
+    "where-constant": model(
+        [node("Where", "M,X,C")], [2, 3], {"M": [True, False, True], "C": [0.5]}
+    ),
+    **{
+        op: choosing(node(op, "X,Z", "c"))
+        for op in ("Greater", "Less", "GreaterOrEqual", "LessOrEqual", "Equal")
+    },
+    **{
+        op: choosing(
+            node("Less", "X,Z", "a"),
+            node("Less", "C,X", "b"),
+            node("Not", "b", "n"),
+            node(op, "a,n", "c"),
+        )
+        for op in ("And", "Or", "Xor")
+    },
+    "slice": with_ints(
+        [node("Slice", "X,S,E,A,T")], [4, 5], S=[-1, 1], E=[-BIG, BIG], A=[1, 0], T=[-2, 2]
+    ),
     "old-slice": model([node("Slice", "X", starts=[1], ends=[-1], axes=[1])], [2, 5], opset=9),
-    "split-concat": with_ints([node("Split", "X", "a,b", axis=1, num_outputs=2), node("Relu", "a", "c"), node("Concat", "b,C,c,b", axis=-1)], [2, 5], C=np.ones((2, 1))),
-    "gather": with_ints([node("Gather", "X,I", "a", axis=1), node("GatherElements", "a,J", axis=0)], [2, 3], I=[[2, -1], [0, 0]], J=[[[1, 0]]]),
-    "dynamic-shape": with_ints([node("Shape", "X", "s", end=1), node("Concat", "s,R", "t", axis=0), node("Reshape", "X,t", "a"), node("Unsqueeze", "a,R", "b"), node("Expand", "b,E", "c"), node("Tile", "c,T")], [2, 3, 2], R=[-1], E=[2], T=[1, 2, 1]),
-    "depth-to-space": model([node("DepthToSpace", "X", "a", blocksize=2), node("DepthToSpace", "a", blocksize=2, mode="CRD")], [1, 32, 1, 2]),
+    "split-concat": with_ints(
+        [
+            node("Split", "X", "a,b", axis=1, num_outputs=2),
+            node("Relu", "a", "c"),
+            node("Concat", "b,C,c,b", axis=-1),
+        ],
+        [2, 5],
+        C=np.ones((2, 1)),
+    ),
+    "gather": with_ints(
+        [node("Gather", "X,I", "a", axis=1), node("GatherElements", "a,J", axis=0)],
+        [2, 3],
+        I=[[2, -1], [0, 0]],
+        J=[[[1, 0]]],
+    ),
+    "dynamic-shape": with_ints(
+        [
+            node("Shape", "X", "s", end=1),
+            node("Concat", "s,R", "t", axis=0),
+            node("Reshape", "X,t", "a"),
+            node("Unsqueeze", "a,R", "b"),
+            node("Expand", "b,E", "c"),
+            node("Tile", "c,T"),
+        ],
+        [2, 3, 2],
+        R=[-1],
+        E=[2],
+        T=[1, 2, 1],
+    ),
+    "depth-to-space": model(
+        [
+            node("DepthToSpace", "X", "a", blocksize=2),
+            node("DepthToSpace", "a", blocksize=2, mode="CRD"),
+        ],
+        [1, 32, 1, 2],
+    ),
     "upsample": with_ints([node("Upsample", "X,S")], [1, 2, 2, 3], opset=9, S=[1.0, 1, 2, 2]),
-    **{f"pad-{mode}": with_ints([node("Pad", "X,P,V", mode=mode)], [3, 4], P=[1, 2, 0, 1], V=1.5) for mode in ("constant", "reflect", "edge")},
+    **{
+        f"pad-{mode}": with_ints([node("Pad", "X,P,V", mode=mode)], [3, 4], P=[1, 2, 0, 1], V=1.5)
+        for mode in ("constant", "reflect", "edge")
+    },
     "pad-negative": with_ints([node("Pad", "X,P")], [3, 4], P=[-1, 2, 0, -2]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", NETWORKS)

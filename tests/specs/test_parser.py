@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import query, query2
 
 from polypath_specs import InputError, holds, normal_form, parse_query, read_query
 from polypath_specs.query import Or
+from support import query, query2
 
 HEAD = query([(None, None)] * 2, None, outputs=2)
 NAMES = ["X_0", "X_1", "Y_0", "Y_1"]
@@ -151,7 +151,8 @@ def test_errors_name_the_line(text, message):
 
 
 def test_version_2_declarations():
-    second = '(declare-network g (equal-to f) (declare-input P Real [1, 2]) (declare-hidden H real [3] "a;b") (declare-output Q real []))'
+    second = """(declare-network g (equal-to f) (declare-input P Real [1, 2])
+        (declare-hidden H real [3] "a;b") (declare-output Q real []))"""
     parsed = parse_query(query2(NETWORK + second, "(== X[0, 1] P[0,1])", "(< (- Y Q) H[2])"))
     assert [(d.name, d.start, d.tensor) for d in parsed.networks[1].declarations] == [
         ("P", 3, None),

@@ -13,7 +13,7 @@ from typing import Any
 from polypath.api import verify
 from polypath.bench.instances import Instance
 from polypath.bench.results import Run
-from polypath.resources import available_cores
+from polypath.resources import available_cores, available_memory, confine
 from polypath_specs import InputError
 
 _GRACE = 2.0  # seconds past an instance's limit, after which its worker counts as hung
@@ -24,6 +24,7 @@ def _serve(pipe: Any, options: Mapping[str, Any]) -> None:
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
+        confine(options["memory"])
         pipe.send(None)
         while True:
             number, instance = pipe.recv()
@@ -92,7 +93,11 @@ def run_instances(
     instances: Sequence[Instance], options: Mapping[str, Any], jobs: int = 1
 ) -> Iterator[Run]:
     """Each instance's run, as it ends. `options` go to `polypath.verify`."""
-    options = {"cores": max(1, available_cores() // jobs), **options}
+    options = {
+        "cores": max(1, available_cores() // jobs),
+        "memory": available_memory() // jobs,
+        **options,
+    }
     waiting = list(enumerate(instances))[::-1]
     workers: list[_Worker] = []
     try:

@@ -108,10 +108,10 @@ def _through_band(form: _Form, slope: np.ndarray, low: np.ndarray, high: np.ndar
     )
     if slope.shape[-1] != size:
         affine, radius, magnitude = (
-            a[..., :size] + a[..., size:] for a in (affine, radius, magnitude)
+            a.reshape(*a.shape[:-1], -1, size).sum(-2) for a in (affine, radius, magnitude)
         )
     magnitude += Interval(low, high).magnitude
     affine[0] += (low + high) / 2
     radius += (high - low) / 2
-    radius += rounding.gamma(4, dtype) * magnitude + len(affine) * rounding.underflow(dtype)
+    radius += rounding.gamma(6, dtype) * magnitude + len(affine) * rounding.underflow(dtype)
     return _Form(affine, radius, magnitude)

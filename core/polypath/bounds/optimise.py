@@ -16,6 +16,8 @@ from polypath.graph import Activation, Graph, Linear
 from polypath.graph.functions import Path, row_dot
 from polypath.resources import Budget
 
+_OVERSHOOT = 1.5
+
 
 @dataclass(frozen=True)
 class Lagrangian:
@@ -36,26 +38,6 @@ class Lagrangian:
 
     def __len__(self) -> int:
         return len(self.column)
-
-    def constrained(
-        self,
-        column: np.ndarray,
-        sign: np.ndarray,
-        limit: np.ndarray,
-        multiplier: np.ndarray,
-        scale: np.ndarray,
-    ) -> Self:
-        """With more terms (rows, terms)."""
-        added = {
-            "column": column,
-            "sign": sign,
-            "limit": limit,
-            "multiplier": multiplier,
-            "scale": scale,
-        }
-        return replace(
-            self, **{name: np.hstack([getattr(self, name), part]) for name, part in added.items()}
-        )
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[:-1]})
@@ -253,18 +235,27 @@ def optimise(
             break
         z, gradient = relaxed_values(relaxed, rows, tape, corner)
         fade = schedule.decay ** (step - 1)
-        rows.knobs[...] += by_knob.direction(gradient, step, schedule.knob_rate * fade)
-        np.minimum(np.maximum(rows.knobs, least, out=rows.knobs), most, out=rows.knobs)
+        move = by_knob.direction(gradient.copy("F"), step, schedule.knob_rate * fade)
+        move += rows.knobs
+        np.minimum(np.maximum(move, least, out=move), most, out=move)
+        move -= rows.knobs
+        gain, change = row_dot(gradient, move), np.zeros_like(rows.multiplier)
         if rows.column.shape[1] > 1:
             gradient = rows.sign * np.take_along_axis(z, rows.column, 1) - rows.limit
             gradient[:, :lead] -= value[:, None]
-            change = by_multiplier.direction(gradient, step, schedule.multiplier_rate * fade)
+            change = by_multiplier.direction(gradient.copy(), step, schedule.multiplier_rate * fade)
             change[:, :lead] *= lead > 1
-            multiplier = np.maximum(
-                rows.multiplier + change * (rows.scale + rows.multiplier / 2), 0
-            )
-            multiplier /= np.maximum(multiplier[:, :lead].sum(1, keepdims=True), 1e-6)
-            rows = replace(rows, multiplier=multiplier)
+            change = np.maximum(change * (rows.scale + rows.multiplier / 2), -rows.multiplier)
+            gain += row_dot(gradient, change)
+        # Close to `enough`, a step that promises far more than is missing would only overshoot.
+        damping = np.fmin(1, _OVERSHOOT * np.abs(enough[active] - value) / np.abs(gain)).astype(
+            np.float32
+        )[:, None]
+        move *= damping
+        rows.knobs[...] += move
+        multiplier = rows.multiplier + damping * change
+        multiplier /= np.maximum(multiplier[:, :lead].sum(1, keepdims=True), 1e-6)
+        rows = replace(rows, multiplier=multiplier)
         if len(going) < 0.75 * len(active):
             active, rows = active[going], replace(rows[going], knobs=_rows(rows.knobs, going))
             by_knob.keep(going)

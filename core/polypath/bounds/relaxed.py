@@ -8,7 +8,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds.region import Bounds, Box, Interval
-from polypath.graph import Activation, Graph, Input, Linear, Node, Relaxation
+from polypath.graph import Activation, Graph, Linear, Relaxation
 from polypath.graph.cone import Origin, cone
 from polypath.graph.operators import take_columns
 
@@ -27,7 +27,7 @@ class Relaxed:
     bounds: Bounds = field(default_factory=dict)
     relaxations: dict[int, Relaxation] = field(default_factory=dict)
     # Per node, over the whole batch: a bound on its size, and the rounding error that a coefficient
-    # of size 1 can pick up from there back to the next activations. None if nothing is to be proved.
+    # of size 1 can pick up from there back to the next activations. None if it proves nothing.
     magnitudes: list[np.ndarray] = field(default_factory=list)
     slack: list[np.ndarray] | None = field(default_factory=list)
     # How much of a forward bound is not linear in the input. Substituting back can gain no more.

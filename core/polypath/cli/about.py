@@ -57,8 +57,9 @@ def inspect(path: Annotated[str, typer.Argument(metavar="MODEL")]) -> None:
     counts = Counter(map(operator_name, nodes)).most_common()
     print(f"{'opset':<12}{model.opset}\n{'weights':<12}{weights:,}")
     print(f"{'nodes':<12}{len(nodes):,}: {', '.join(f'{name} {count}' for name, count in counts)}")
-    for problem in unsupported_nodes(model, nodes, installed_plugins().lowerings) or [None]:
-        print(f"{'unsupported':<12}{describe(problem) if problem else 'none'}")
+    missing = unsupported_nodes(model, nodes, installed_plugins().lowerings)
+    for line in list(map(describe, missing)) or ["none"]:
+        print(f"{'unsupported':<12}{line}")
 
 
 def supports(flag: Annotated[str, typer.Argument(metavar="--FLAG")] = "") -> None:

@@ -8,6 +8,7 @@ import typer
 
 from polypath.api import installed_plugins
 from polypath.cli import about, bench, verify
+from polypath.cli.supervisor import leave
 from polypath.registry import Entry, PluginError
 from polypath.version import __version__
 from polypath_specs import InputError
@@ -60,5 +61,5 @@ def main() -> None:
             raise
         status = stop.code or 0
     if sys.argv[1:2] == ["verify"]:  # tearing the interpreter down would take a tenth of the time
-        verify.leave(status)
+        leave(status)
     sys.exit(status)

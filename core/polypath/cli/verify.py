@@ -5,22 +5,21 @@ import json
 import os
 import re
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from polypath import api
 from polypath.chain import Progress
+from polypath.cli.supervisor import supervised
 from polypath.model.schema import to_tensor
+from polypath.resources import confine
 from polypath.result import Result, StageReport
 from polypath.version import STARTED
 from polypath_specs import InputError
-
-_GRACE = 0.25  # seconds after the limit at which the watchdog answers for a stage that has not
 
 Chain = Annotated[
     str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
@@ -45,6 +44,9 @@ def verify(
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
     cores: Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")] = None,
+    memory: Annotated[
+        int | None, typer.Option(metavar="MB", min=1, help="[default: most of what is free]")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")] = False,
     serialise_assignments: Annotated[
         Path | None,
@@ -59,7 +61,8 @@ def verify(
     """Decide a query: sat (with a counterexample), unsat, unknown or timed-out."""
     if timeout is not None:
         timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
-    with _display() as progress, _watchdog(timeout, as_json):
+    with supervised(timeout, lambda result: _show(result, as_json)), _display() as progress:
+        budget = confine(memory and memory << 20)
         networks = _networks(network)
         result = api.verify(
             query,
@@ -68,6 +71,7 @@ def verify(
             chain=chain,
             arithmetic=arithmetic,
             cores=cores,
+            memory=budget,
             progress=progress,
         )
     if serialise_assignments:
@@ -115,33 +119,6 @@ def _serialise(result: Result, folder: Path) -> None:
             (folder / f"{variable.name}.pb").write_bytes(tensor.SerializeToString())
     except OSError as error:
         raise InputError(folder, error.strerror or str(error)) from None
-
-
-def leave(status: int) -> NoReturn:
-    """End the process at once. Search workers end when they find their pipes closed."""
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(status)
-
-
-@contextlib.contextmanager
-def _watchdog(timeout: float | None, as_json: bool) -> Iterator[None]:
-    """BLAS, solvers and plugins cannot be interrupted, so a thread keeps the time limit."""
-    finished, answering = threading.Event(), threading.Lock()
-
-    def watch(seconds: float) -> None:
-        if not finished.wait(seconds) and answering.acquire(blocking=False):
-            _show(Result("timed-out", reason="try a longer --timeout"), as_json)
-            leave(0)
-
-    if timeout is not None and timeout < 1e9:
-        threading.Thread(target=watch, args=(timeout + _GRACE,), daemon=True).start()
-    try:
-        yield
-    finally:
-        finished.set()
-        answering.acquire()
 
 
 @contextlib.contextmanager

@@ -32,13 +32,13 @@ class _Stencil:
         """Arguments as for `Convolution.over`."""
         rank = len(strides)
         inputs = np.where(inputs < 0, shape[1], inputs).astype(np.int32)
-        windows = sliding_window_view(inputs, kernel.shape[:rank], tuple(range(rank)))  # type: ignore[call-overload]
+        windows = sliding_window_view(inputs, kernel.shape[:rank], tuple(range(rank)))
         steps = tuple(slice(0, n * s, s) for n, s in zip(outputs.shape, strides, strict=False))
         reads = np.moveaxis(windows[steps], rank, -1).reshape(-1, kernel[..., 0].size)
         matrix = kernel.reshape(-1, kernel.shape[-1]).T
         outputs = outputs.reshape(len(reads), -1)
         # Dilation and strides leave taps and channels without weights, and padding unused windows.
-        taps, channels = matrix.any(0), matrix.any(1)
+        taps, channels = np.any(matrix, axis=0), np.any(matrix, axis=1)
         if not taps.any():
             taps[0] = channels[0] = True
         used = (outputs[:, channels] >= 0).any(1)

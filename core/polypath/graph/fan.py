@@ -56,8 +56,8 @@ class Fan(Relaxation):
         ends = np.stack([np.split(end, len(slope), -1) for end in (lower, upper)])
         tilt = (slopes - slope)[:, None] * ends  # (side, end, operands, batch, neurons)
         size = np.abs(offsets) + np.abs(tilt).max(1).sum(1)
-        low = rounding.down(offsets[0] + tilt[0].min(0).sum(0), size[0], 2)
-        high = rounding.up(offsets[1] + tilt[1].max(0).sum(0), size[1], 2)
+        low = rounding.down(offsets[0] + tilt[0].min(0).sum(0), size[0], 4)
+        high = rounding.up(offsets[1] + tilt[1].max(0).sum(0), size[1], 4)
         return np.concatenate(slope, -1), low, high
 
     def pull(self, a: np.ndarray, knob: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

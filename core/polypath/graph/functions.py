@@ -77,7 +77,7 @@ class Relaxation(ABC):
 
 
 class Function(ABC):
-    """An elementwise function. With two operands, z holds all the first and then all the second."""
+    """An elementwise function. With several operands, z holds them one after the other."""
 
     name: str
     arity = 1

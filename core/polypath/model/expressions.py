@@ -20,8 +20,13 @@ def _inflate(error: np.ndarray) -> np.ndarray:
 def _weights(*operators: Operator) -> np.ndarray:
     """The sizes of all their non-zero weights."""
     found = [np.zeros(0)]
+
+    def note(weights: np.ndarray) -> np.ndarray:
+        found.append(np.abs(weights[weights != 0]))
+        return weights
+
     for operator in operators:
-        operator.map(lambda weights: found.append(np.abs(weights[weights != 0])) or weights)
+        operator.map(note)
     return np.concatenate(found)
 
 
@@ -72,8 +77,9 @@ def scale(x: Linear, factor: np.ndarray, roundings: int) -> Linear | None:
     terms = [(s, scaled) for s, operator in x.terms if (scaled := operator.scaled(factor))]
     if len(terms) < len(x.terms):
         return None
-    if not exact and not _is_moderate(sizes := _weights(*(op for _, op in x.terms)), factor):
-        if (sizes != 1).any():
+    if not exact:
+        sizes = _weights(*(op for _, op in x.terms))
+        if not _is_moderate(sizes, factor) and (sizes != 1).any():
             return None
     drift, bias = 0.0 if exact else rounding.gamma(roundings), x.bias * factor
     error = _inflate(x.error * np.abs(factor)) + drift * np.abs(bias)

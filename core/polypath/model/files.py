@@ -4,12 +4,13 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from polypath.model.nnet import read_nnet
-from polypath.model.schema import DTYPES, dtype_of, proto
+from polypath.model.schema import dtype_of, proto
 from polypath_specs import InputError, read_bytes
 from polypath_specs.files import MAX_BYTES, FilePath
 
@@ -47,25 +48,7 @@ class Model:
         versions = [o.version for o in self.proto.opset_import if o.domain in ("", "ai.onnx")]
         return max(versions, default=1)
 
-    @cached_property
-    def precision(self) -> np.dtype:
-        """The coarsest float type that it computes in."""
-        graph = self.proto.graph
-        numbers = [tensor.data_type for tensor in graph.initializer]
-        numbers += [
-            a.i
-            for node in graph.node
-            if node.op_type == "Cast"
-            for a in node.attribute
-            if a.name == "to"
-        ]
-        dtypes = [port.dtype for port in (*self.inputs, *self.outputs)] + [
-            DTYPES[n] for n in numbers if n in DTYPES
-        ]
-        floats = [dtype for dtype in dtypes if dtype.kind == "f"]
-        return min(floats, key=lambda dtype: dtype.itemsize, default=np.dtype(np.float64))
-
-    def _port(self, info: "proto.ValueInfoProto") -> Port:
+    def _port(self, info: Any) -> Port:
         tensor = info.type.tensor_type
         try:
             dtype = dtype_of(tensor.elem_type)

@@ -149,7 +149,7 @@ def _lower_node(
     if not any(isinstance(operand, Tensor) for operand in operands):
         if node.op_type in ("ConstantOfShape", "Expand"):
             check_size(operands[-1].tolist())
-        return run(*operands)
+        return [*run(*operands)]
     if node.op_type != "Clip":  # its limits may be infinite
         for name, operand in named:
             _finite(operand, name)

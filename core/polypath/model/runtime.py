@@ -1,5 +1,6 @@
 """Running models in onnxruntime, which has the last word on what a model computes."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -43,6 +44,8 @@ class Runtime:
         try:
             return self._session.run(self.tensors, feeds)
         except Exception as error:  # onnxruntime's errors share no base class of their own
+            if isinstance(error, MemoryError) or re.search("bad_alloc|allocate", str(error)):
+                raise MemoryError from None
             raise InputError(self.model.source, f"onnxruntime cannot run it: {error}") from None
 
 

@@ -33,7 +33,7 @@ from polypath.model.expressions import exactly
 MAX_ELEMENTS = 2**26  # of any one tensor
 
 
-def check_size(shape: Sequence[int]) -> None:
+def check_size(shape: Sequence[int] | np.ndarray) -> None:
     if math.prod(map(int, shape)) > MAX_ELEMENTS:
         sizes = list(map(int, shape))
         raise ValueError(
@@ -44,9 +44,9 @@ def check_size(shape: Sequence[int]) -> None:
 class Builder:
     """The nodes made so far."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, rounding: bool = False) -> None:
         self.nodes: list[Node] = [Input(inputs)]
-        self.rounding = False  # whether the models' own rounding is to be covered
+        self.rounding = rounding  # whether the models' own rounding is to be covered
         self.arithmetic: np.dtype | None = None  # then, the type in which this ONNX node rounds
         self.roundings = 0  # and how many roundings one of its values may have been through
         self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`

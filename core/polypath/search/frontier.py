@@ -21,7 +21,7 @@ def count(frontier: Frontier) -> int:
     return len(frontier["disjunct"])
 
 
-def pick(frontier: Frontier, which: np.ndarray | slice) -> Frontier:
+def pick(frontier: Frontier, which: Any) -> Frontier:
     return {key: array[which] for key, array in frontier.items()}
 
 
@@ -124,8 +124,16 @@ class Search:
         elif seconds > 2 * _STEP_SECONDS:
             self.batch_size = max(self.batch_size // 2, 32 if seconds < 0.4 else 2)
         each = sum(array[:1].nbytes for array in batch.values())
-        free = budget.memory // (4 * budget.cores) // each - len(self) + len(self.waiting)
-        self.batch_size = max(1, min(self.batch_size, self.largest_batch, free // 16))
+        held = len(self) - len(self.waiting)
+        if held * each > budget.memory / 2:
+            raise MemoryError
+        # A batch takes many times its own size while it is worked on, and leaves two children each.
+        free = min(budget.memory // 8, 1 << 28) // each - held
+        self.batch_size = max(
+            min(8, budget.memory // 200 // each),
+            min(self.batch_size, self.largest_batch, free // 8),
+            1,
+        )
 
     def give_half(self) -> tuple[np.ndarray, list[Frontier]]:
         """Every other sub-problem, so that both halves are about as hard."""

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from polypath.resources import Budget, OutOfTime
+from polypath.resources import Budget, OutOfTime, confine
 from polypath.search.frontier import Search
 
 _REPORT_SECONDS = 0.03
@@ -72,9 +72,10 @@ class Team:
         try:
             for pipe in (ours, *self.processes):  # so that a worker notices the coordinator's end
                 pipe.close()
+            confine(self.budget.memory)
             _work(search, self.budget, theirs)
         except Exception as error:
-            theirs.send(("error", 0, repr(error)))
+            theirs.send(("error", 0, None if isinstance(error, MemoryError) else repr(error)))
         finally:
             os._exit(1)
 
@@ -114,7 +115,9 @@ class Team:
                 kind, visited, content = pipe.recv()
                 search.visited += visited
                 if kind == "error":
-                    raise RuntimeError(f"a worker failed with {content}")
+                    raise (
+                        RuntimeError(f"a worker failed with {content}") if content else MemoryError
+                    )
                 if kind == "news":
                     busy[pipe], proposals = content
                     if len(proposals[0]) and propose(*proposals):

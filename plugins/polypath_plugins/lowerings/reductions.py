@@ -74,7 +74,7 @@ def _reducing(reduction: Reduction, whole: bool = True) -> Lowering:
 
 
 def _softmax(x: Tensor, logarithm: bool) -> Tensor:
-    """Over the last axis. As 1 / sum of exp(x_j - x_i) it needs no product, and stays within 0 and 1."""
+    """Over the last axis. As 1 / sum of exp(x_j - x_i) it needs no product, and stays in [0, 1]."""
     x, count = x.settled(), x.shape[-1]
     if count == 1:
         return x * 0.0 + float(not logarithm)

@@ -33,7 +33,7 @@ def resize(node: OnnxNode, x: Tensor, *settings: Any) -> Tensor:
     elif node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         choose = np.min if node.get("keep_aspect_ratio_policy") == "not_larger" else np.max
         scales[axes] = choose(listed[0] / np.take(x.shape, axes))
-    for axis in np.flatnonzero(scales != 1):
+    for axis in np.flatnonzero(scales != 1).tolist():
         places = _source(mode, x.shape[axis], shape[axis], scales[axis])
         x = _along(x, axis, _weights(node, places, x.shape[axis]))
     return x

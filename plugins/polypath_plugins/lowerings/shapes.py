@@ -62,7 +62,7 @@ def gather(node: OnnxNode, x: Tensor, indices: Any) -> Tensor:
 
 
 def gather_elements(node: OnnxNode, x: Tensor, indices: Any) -> Tensor:
-    key = list(np.indices(fixed(indices, "the indices").shape, sparse=True))
+    key: list[Any] = list(np.indices(fixed(indices, "the indices").shape, sparse=True))
     key[node.get("axis", 0)] = indices
     return x[tuple(key)]
 
@@ -82,16 +82,18 @@ def pad(node: OnnxNode, x: Tensor, pads: Any = None, value: Any = None, axes: An
     amounts = np.zeros((x.ndim, 2), int)
     listed = integers(node, "pads", pads, node.get("paddings"))
     amounts[integers(node, "axes", axes, slice(None))] = np.reshape(listed, (2, -1)).T
-    cuts, margins = np.maximum(-amounts, 0), np.maximum(amounts, 0)
-    x = x[tuple(slice(a, size - b) for (a, b), size in zip(cuts, x.shape, strict=True))]
+    mode, margins = node.get("mode", "constant"), np.maximum(amounts, 0)
     check_size(margins.sum(1) + x.shape)
-    if not margins.any():
-        return x
-    if (mode := node.get("mode", "constant")) != "constant":
-        return x.rearrange(lambda index: np.pad(index, margins, mode))
+
+    def cropped(index: np.ndarray) -> np.ndarray:
+        cuts = zip(np.maximum(-amounts, 0), index.shape, strict=True)
+        return index[tuple(slice(a, size - b) for (a, b), size in cuts)]
+
+    if mode != "constant" or not margins.any():
+        return x.rearrange(lambda index: np.pad(cropped(index), margins, mode))
     filler = np.array([node.get("value", 0.0)]) if value is None else value.reshape(1)
     places = np.pad(np.arange(x.size).reshape(x.shape), margins, constant_values=x.size)
-    return concatenate([x.reshape(-1), filler], 0)[places]
+    return concatenate([x.reshape(-1), filler], 0)[cropped(places)]
 
 
 def dropout(node: OnnxNode, x: Tensor, ratio: Any = None, training: Any = None) -> list[Any]:

@@ -97,9 +97,10 @@ def _convolution(
     taps = (0, *(slice(None, None, step) for step in windows.dilations))
     for group, block in enumerate(np.split(weight, groups)):
         channels = (slice(group * n, (group + 1) * n) for n in (per_group, count // groups))
-        kernel[(*taps, *channels)] = np.moveaxis(block, (1, 0), (-2, -1))
-    images = (np.moveaxis(image, 1, -1) for image in (windows.pad(inputs), outputs))
-    return Convolution.over(kernel, [1, *windows.strides], *images, (outputs.size, size))
+        cells: Any = (*taps, *channels)
+        kernel[cells] = np.moveaxis(block, (1, 0), (-2, -1))
+    inputs, outputs = np.moveaxis(windows.pad(inputs), 1, -1), np.moveaxis(outputs, 1, -1)
+    return Convolution.over(kernel, [1, *windows.strides], inputs, outputs, (outputs.size, size))
 
 
 def _finish(x: Tensor, shape: Sequence[int], bias: Any) -> Tensor:
@@ -146,9 +147,10 @@ def _pooled(node: OnnxNode, x: Tensor) -> np.ndarray:
     padded = windows.pad(_numbered(x.shape))
     beyond = np.maximum((counts - 1) * windows.strides + windows.span - padded.shape[2:], 0)
     padded = np.pad(padded, [(0, 0), (0, 0), *((0, n) for n in beyond)], constant_values=-2)
-    view = sliding_window_view(padded, tuple(windows.span), tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, tuple(windows.span), tuple(range(2, x.ndim)))
     starts = (slice(0, n * step, step) for n, step in zip(counts, windows.strides, strict=True))
-    view = view[(..., *starts, *(slice(None, None, step) for step in windows.dilations))]
+    cells: Any = (..., *starts, *(slice(None, None, step) for step in windows.dilations))
+    view = view[cells]
     return view.reshape(*view.shape[: x.ndim], -1)
 
 
