@@ -35,10 +35,15 @@ class Limits:
     seconds: float = math.inf
     min_inputs: int = 0  # the stage is skipped unless the free inputs are within these
     max_inputs: float = math.inf
+    max_boxes: float = math.inf  # or if the query has more input boxes than this
 
     def __post_init__(self) -> None:
         require(0 < self.share <= 1, "share must be above 0 and at most 1")
         require(self.seconds > 0, "seconds must be above 0")
+
+    def admit(self, problem: Problem) -> bool:
+        inputs, boxes = problem.free_inputs, len(problem.disjuncts.lower)
+        return self.min_inputs <= inputs <= self.max_inputs and boxes <= self.max_boxes
 
     def allot(self, budget: Budget) -> Budget:
         remaining = budget.remaining()
@@ -114,7 +119,7 @@ def run_chain(
     failures: list[str] = []
     tell = progress or (lambda name, news: None)
     for step in steps:
-        if not step.limits.min_inputs <= problem.free_inputs <= step.limits.max_inputs:
+        if not step.limits.admit(problem):
             continue
         if budget.expired():
             break

@@ -40,7 +40,7 @@ class Influence:
             elif isinstance(node, Activation):
                 steepest = relaxed.relaxations[index].steepest
                 accumulate(pending, node.source, np.tile(a, node.function.arity) * steepest)
-        return _normalised(np.abs(slope) * width) + _normalised(pending.get(0, 0) * width)
+        return _normalised(np.abs(slope) * width) / 2 + _normalised(pending.get(0, 0) * width)
 
 
 @dataclass(frozen=True)

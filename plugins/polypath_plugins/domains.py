@@ -18,7 +18,7 @@ from polypath.graph import Graph
 from polypath.graph.functions import Path
 from polypath.options import require
 
-_WORTHWHILE = 0.03  # of an interval
+_WORTHWHILE = 0.05  # of an interval
 MAX_SYMBOLS = 32  # beyond so many free inputs, following them forward costs more than it saves
 
 

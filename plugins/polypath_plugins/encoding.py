@@ -89,7 +89,7 @@ class Encoding:
         if node.function is not RELU:
             self.variables[index] = h = self.add_variables(least, most)
             for knob in (0.0, 0.5, 1.0):
-                lines = [part[0] for part in relaxation.lines(relaxation.knob(knob))]
+                lines = [part[0] for part in relaxation.lines(relaxation.least + knob)]
                 for slopes, limits in (
                     (lines[0], (lines[1], np.inf)),
                     (lines[2], (-np.inf, lines[3])),

@@ -98,7 +98,7 @@ def test_lines_enclose_their_curve(curve, dtype):
         slope, low, high = relaxation.band(lower, upper)
         pairs = [curve.image(lower, upper), (slope * z + low, slope * z + high)]
         for knob in (0, 0.5, 1):
-            lines = relaxation.lines(relaxation.knob(knob))
+            lines = relaxation.lines(relaxation.least + knob)
             pairs.append((lines[0] * z + lines[1], lines[2] * z + lines[3]))
         for below, above in pairs:
             assert ((below <= f) & (f <= above))[:, defined].all()

@@ -48,7 +48,7 @@ def build(chosen: str = "") -> typer.Typer:
     return app
 
 
-def main() -> None:
+def run() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds workers
     status = 0
     try:

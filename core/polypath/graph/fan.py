@@ -32,9 +32,11 @@ class Fan(Relaxation):
         return np.concatenate(np.abs(self.slopes).max((0, 1)), -1)
 
     def knob(self, path: Path) -> np.ndarray:
-        return self.least + (0.5 if isinstance(path, str) else path)
+        return self.least + 0.5  # the outer lines pay only where an optimiser picks them
 
     def _line(self, side: int, knob: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        if (knob == 0.5).all():
+            return list(self.slopes[side, 1]), self.offsets[side, 1]
         left, right = np.maximum(1 - 2 * knob, 0), np.maximum(2 * knob - 1, 0)
 
         def mix(three: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-# How a path chooses among a neuron's bounding lines: "area" takes the tightest on average,
-# "parallel" the one parallel to the opposite line, and a number from 0 to 1 is a fixed knob.
+# How a path chooses a ReLU's lower line: "area" takes the one that is tightest on average,
+# "parallel" the one parallel to the upper line, and a number from 0 to 1 is a fixed slope.
 Path = str | float
 
 

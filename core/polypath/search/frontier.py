@@ -74,6 +74,7 @@ class Search:
     stuck: set[int] = field(default_factory=set)
     visited: int = 0
     batch_size: int = 16
+    overhead: float = np.inf  # the shortest step so far, which was mostly Python's own time
 
     def __len__(self) -> int:
         return len(self.waiting) + sum(map(count, self.stack))
@@ -118,11 +119,13 @@ class Search:
         return outcome.proposals
 
     def _adapt(self, batch: Frontier, seconds: float, budget: Budget) -> None:
-        """Aim at steps of a fixed length, with a stack that stays within the memory."""
-        if count(batch) == self.batch_size and seconds < _STEP_SECONDS / 1.5:
+        """Aim at short steps that are not mostly overhead, with a stack that stays within the memory."""
+        self.overhead = min(self.overhead, seconds)
+        target = min(max(_STEP_SECONDS, 8 * self.overhead), 10 * _STEP_SECONDS)
+        if count(batch) == self.batch_size and seconds < target / 1.5:
             self.batch_size *= 2
-        elif seconds > 2 * _STEP_SECONDS:
-            self.batch_size = max(self.batch_size // 2, 32 if seconds < 0.4 else 2)
+        elif seconds > 2 * target:
+            self.batch_size = max(self.batch_size // 2, 2)
         each = sum(array[:1].nbytes for array in batch.values())
         held = len(self) - len(self.waiting)
         if held * each > budget.memory / 2:
