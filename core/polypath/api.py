@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from polypath.binding import bind
-from polypath.chain import ChainSpec, Progress, Step, read_chain, run_chain
+from polypath.chain import VACUOUS, ChainSpec, Progress, Step, read_chain, run_chain
 from polypath.compiler import compile_problem
 from polypath.model.files import Model, read_model
 from polypath.problem import Problem
@@ -99,11 +99,13 @@ def _decide(
     budget: Budget,
     progress: Progress | None,
 ) -> Result:
-    """If a proof that covers the models' rounding fails, find out whether that is why."""
+    """Run the chain, and then find out whether the answer needs a word of explanation."""
     spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
-    result = run_chain(
-        compile_(rounding), steps, replace(budget, deadline=budget.deadline - spare), progress
-    )
+    problem = compile_(rounding)
+    result = run_chain(problem, steps, replace(budget, deadline=budget.deadline - spare), progress)
+    if result.verdict == "unsat" and result.stages and (region := problem.on_inputs_alone()):
+        look = run_chain(region, steps, budget.within(min(0.3, budget.remaining() / 2)))
+        return replace(result, reason=VACUOUS) if look.verdict == "unsat" else result
     undecided = rounding and result.verdict not in ("sat", "unsat")
     if undecided and run_chain(compile_(False), steps, budget.within(10)).verdict == "unsat":
         return replace(result, verdict="unknown", reason=_ONLY_REAL)

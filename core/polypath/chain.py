@@ -24,6 +24,7 @@ ChainSpec = FilePath | Sequence[str | Mapping[str, Any]]
 # Told a stage's name and a note on its progress, and then its report when it ends.
 Progress = Callable[[str, str | StageReport], None]
 
+VACUOUS = "vacuous: no input satisfies the query's own constraints"
 _NOMINAL_SECONDS = 300.0  # what shares are taken of when there is no time limit
 
 
@@ -114,7 +115,7 @@ def run_chain(
 ) -> Result:
     task = Task(problem, budget)
     if task.decided:
-        return Result("unsat", reason="vacuous: no input satisfies the query's own constraints")
+        return Result("unsat", reason=VACUOUS)
     reports: list[StageReport] = []
     failures: list[str] = []
     tell = progress or (lambda name, news: None)

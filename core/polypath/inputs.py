@@ -12,7 +12,7 @@ from polypath import rounding
 from polypath.graph import Linear, Sparse
 from polypath.model.tensor import Builder, Tensor
 from polypath_specs import Disjuncts
-from polypath_specs.normal_form import Form, signed
+from polypath_specs.normal_form import Form, is_point, signed
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,6 @@ class Inputs:
         return (values - np.append(values, 0)[self.anchor])[self.free]
 
 
-def _is_point(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """A decimal that float64 cannot hold has been rounded outwards both ways."""
-    return upper <= np.nextafter(np.nextafter(lower, np.inf), np.inf)
-
-
 def reduce_inputs(
     disjuncts: Disjuncts, forms: list[Form], variables: np.ndarray, dtypes: np.ndarray
 ) -> tuple[Inputs, Disjuncts]:
@@ -50,7 +45,7 @@ def reduce_inputs(
 
     `variables` and `dtypes` have each input's number in the query, and its type's code.
     """
-    pinned = _is_point(disjuncts.lower.min(0), disjuncts.upper.max(0))
+    pinned = is_point(disjuncts.lower.min(0), disjuncts.upper.max(0))
     lower, upper = _widen(disjuncts.lower, disjuncts.upper, dtypes)
     disjuncts, anchor = (
         replace(disjuncts, lower=lower.copy(), upper=upper.copy()),
@@ -67,7 +62,7 @@ def reduce_inputs(
             continue
         anchor[second] = first
         disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, own_rows)
-        pinned[second] = _is_point(np.array(least), np.array(most))
+        pinned[second] = is_point(np.array(least), np.array(most))
     free, own = np.flatnonzero(~pinned), np.cumsum(~pinned) - 1
     tied = np.flatnonzero(anchor >= 0)
     rows, columns = np.concatenate([free, tied]), np.concatenate([own[free], own[anchor[tied]]])

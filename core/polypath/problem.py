@@ -1,7 +1,7 @@
 """A query and its models, compiled into one graph, boxes, and rows over the graph's outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -38,6 +38,17 @@ class Problem:
         return int(
             (upper - lower > 2e-7 * np.minimum(abs(lower), abs(upper))).sum(1).max(initial=0)
         )
+
+    def on_inputs_alone(self) -> "Problem | None":
+        """Without the rows that mention outputs. None unless every disjunct has some left."""
+        inputs, table = set(self.replay.query.inputs.tolist()), self.disjuncts
+        own = [
+            isinstance(f, tuple) and bool(f) and all(inputs.issuperset(m) for m, _ in f)
+            for f in self.forms
+        ]
+        limit = np.where(np.array(own)[table.form], table.limit, np.inf)
+        kept = np.isfinite(limit).any(1).all()
+        return replace(self, disjuncts=replace(table, limit=limit)) if kept else None
 
     def refutes(self, which: np.ndarray, lower: np.ndarray) -> np.ndarray:
         """Whether lower bounds (count, rows) on their rows rule out each of these disjuncts."""

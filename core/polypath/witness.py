@@ -10,6 +10,7 @@ from polypath.inputs import Inputs
 from polypath.model.runtime import Runtime
 from polypath.result import Variable
 from polypath_specs import Declaration, Disjuncts, Query, holds
+from polypath_specs.normal_form import is_point
 
 Values = dict[Declaration, np.ndarray]
 
@@ -92,6 +93,6 @@ def _inside(
         room = inner[0] <= inner[1]
         least, most = np.where(room, inner[0], least), np.where(room, inner[1], most)
     centre = rounding.centre_radius(lower, upper)[0].astype(dtype)
-    thin = (least > most) | (upper <= np.nextafter(np.nextafter(lower, np.inf), np.inf))
+    thin = (least > most) | is_point(lower, upper)
     largest = np.finfo(dtype).max
     return np.where(thin, centre, np.clip(point.astype(dtype), least, most)).clip(-largest, largest)

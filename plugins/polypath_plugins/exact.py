@@ -29,9 +29,10 @@ class Exact:
 
     max_products: int = 20_000
     max_unstable: int = 16
+    max_variables: int = 20_000
 
     def run(self, task: Task) -> None:
-        if len(task.open) > 100 or task.problem.replay.query.size > 20_000:
+        if len(task.open) > 100 or task.problem.replay.query.size > self.max_variables:
             raise Declined("the query is too large")
         for box, members in task.by_box():
             relaxed = task.relaxed(box)

@@ -14,12 +14,13 @@ from polypath.graph import RELU
 from polypath.options import component, require
 from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, pick
-from polypath.search.frontier import join_frontiers
+from polypath.search.frontier import join_frontiers, size_of_one
 from polypath.task import Task
 from polypath_plugins.domains import DeepPoly, is_affine, unstable
 from polypath_plugins.neuron_split import bounded_condensed
 from polypath_plugins.phases import Phases
 
+_LEAF_BYTES = 1 << 28
 _ROUND = 192  # leaves split at a time
 
 
@@ -108,11 +109,14 @@ class HiddenSplit:
                 part = pick(batch, slice(start, start + 512))
                 np.minimum.at(floor, part["goal"], phases.proved(part))
 
+        room = min(budget.memory // 8, _LEAF_BYTES) // budget.cores
         while allowance > 0 and not budget.expired():
             goal, margin = leaves["goal"], leaves["margin"]
-            worst = np.full(goals, np.inf, np.float32)
+            if len(goal) * size_of_one(leaves) > room:
+                break
+            worst = floor.astype(np.float32)
             np.minimum.at(worst, goal, margin)
-            stable = np.minimum(worst, floor) > enough
+            stable = worst > enough
             going = (margin < ceiling[goal]) & ~np.roll(stable, goals // 2)[goal]
             if not going.any():
                 break
@@ -127,7 +131,8 @@ class HiddenSplit:
             )
             priority = (rank + 1) * (0.1 + far[goal[order]]) ** 1.5
             chosen = order[np.argsort(priority)[: max(_ROUND, len(goal) // 8)]]
-            rest = np.ones(len(goal), bool)
+            retire(pick(leaves, ~going))
+            rest = going.copy()
             rest[chosen] = False
             parts = [pick(leaves, rest)]
             for start in range(0, len(chosen), _ROUND):

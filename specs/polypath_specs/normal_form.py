@@ -62,12 +62,46 @@ def normal_form(query: Query) -> tuple[Disjuncts, list[Form]]:
     expansion = _Expansion(query)
     found = expansion.expand(query.formula)
     found = found.select(np.flatnonzero(np.all(found.lower <= found.upper, axis=1)[found.box]))
+    if len(found) and _is_pinched(query, found):
+        found = found.select(np.zeros(0, int))
     if len(found.lower) > 1:
         boxes = np.hstack([found.lower, found.upper])
         keys = boxes.view(np.dtype((np.void, boxes.itemsize * boxes.shape[1]))).ravel()
         _, first, same = np.unique(keys, return_index=True, return_inverse=True)
         found = replace(found, box=first[same][found.box]).select(np.arange(len(found)))
     return found, list(expansion.forms)
+
+
+def _is_pinched(query: Query, found: Disjuncts) -> bool:
+    """Whether asserts such as `x > 1` and `x <= 1` leave nothing of what looks like a point."""
+    table = query.bounds
+    plain: list[range | Comparison] = []
+    _flatten(query.formula, plain, [])
+    atoms = np.concatenate(
+        [np.zeros(0, int), *(np.r_[p.start : p.stop] for p in plain if isinstance(p, range))]
+    )
+    thin = query.inputs[is_point(found.lower.min(0), found.upper.max(0))]
+    variables = table.variable[atoms]
+    atoms = atoms[
+        np.isin(variables, np.intersect1d(thin, variables[table.relation[atoms] & EQUAL == 0]))
+    ]
+    ends: dict[
+        tuple[int, int], tuple[Fraction, bool]
+    ] = {}  # the tightest, and whether it is closed
+    for sign, which, _ in _sides(table, atoms):
+        for atom in atoms[which].tolist():
+            key, end = (
+                (table.variable[atom], sign),
+                (sign * table.exact(atom), bool(table.relation[atom] & EQUAL)),
+            )
+            ends[key] = min(end, ends.get(key, end))
+    pairs = [(ends[v, 1], ends[v, -1]) for v, sign in ends if sign > 0 and (v, -1) in ends]
+    return any((most + least, a and b) < (0, True) for (most, a), (least, b) in pairs)
+
+
+def is_point(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """A decimal that float64 cannot hold has been rounded outwards both ways."""
+    return upper <= np.nextafter(np.nextafter(lower, np.inf), np.inf)
 
 
 def round_up(number: Fraction) -> float:

@@ -128,7 +128,9 @@ class _Reader:
             self.check_range([limit / factor], within)
             mirrored = _MIRRORED.get(relation, relation)
             return self.bound(monomial[0], relation if factor > 0 else mirrored, limit / factor)
-        self.check_range([limit, *terms.values()], within)
+        self.check_range(
+            [limit, *terms.values(), *(4 / factor for factor in terms.values())], within
+        )
 
         def below(sign: int, strict: bool) -> Comparison:
             return Comparison(tuple(sorted(_times(terms, sign).items())), sign * limit, strict)

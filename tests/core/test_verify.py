@@ -65,9 +65,20 @@ def test_choices_that_are_not_multiplied_out(files, centre, verdict):
     )
 
 
-def test_an_empty_region_is_vacuous(files):
-    result = files.verify(query([(1, 0)], "(>= Y_0 0)"), RELU)
-    assert (result.verdict, result.reason[:7]) == ("unsat", "vacuous")
+@pytest.mark.parametrize(
+    ("condition", "reason"),
+    [
+        ("(>= X_0 2)", "vacuous"),
+        ("(> X_0 1)", "vacuous"),
+        ("(and (>= X_0 0.1) (< X_0 0.1))", "vacuous"),
+        ("(>= X_0 (+ X_1 2))", "vacuous"),
+        ("(>= (+ X_0 X_1) 2.5)", "vacuous"),
+        ("(>= (+ X_0 X_1) 1.8)", ""),
+    ],
+)
+def test_an_empty_region_is_vacuous(files, condition, reason):
+    result = files.verify(query([(0, 1), (0, 1)], f"(and {condition} (>= Y_0 0.5))"), DIFFERENCE)
+    assert (result.verdict, result.reason[:7]) == ("unsat", reason)
 
 
 def test_unbounded_inputs(files):

@@ -178,3 +178,15 @@ def test_120000_disjuncts_share_their_boxes_and_forms():
     disjuncts, forms = normal_form(parse_query(query([(None, None)], f"(or {' '.join(cases)})")))
     assert (len(disjuncts), len(disjuncts.lower), len(forms)) == (120_000, 60_000, 2)
     assert disjuncts.upper[disjuncts.box[-1], 0] == 59_999.5
+
+
+def test_a_file_that_unpacks_beyond_the_limit_is_refused(files):
+    bomb = files.write(gzip.compress(b" " * 2**24) * 17, "bomb.vnnlib.gz")
+    with pytest.raises(InputError, match="larger than the limit of 256 MiB"):
+        read_query(bomb)
+
+
+def test_too_many_cells_are_refused():
+    choices = " ".join(f"(<= X_{i} 0)" for i in range(12_000))
+    with pytest.raises(InputError, match="more than the limit"):
+        normal_form(parse_query(query([(None, None)] * 12_000, f"(or {choices})")))

@@ -92,18 +92,18 @@ def _width(layout: dict[int, slice]) -> int:
 
 def walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None = None) -> Walk:
     """The backward walk of each row. There is one region a row, or one for all."""
-    if relaxed.slack is not None:  # what steering produced is not trusted to be in range
-        knobs = np.clip(np.nan_to_num(rows.knobs), 0, 1).astype(relaxed.dtype, "C")
-        multiplier = np.where(rows.sign == 0, 0, np.maximum(rows.multiplier, 0))
-        rows = replace(rows, knobs=knobs, multiplier=multiplier)
     graph, count = relaxed.graph, len(rows)
     multiplier = rows.multiplier.astype(relaxed.dtype)
+    knobs = {index: rows.knobs[:, part] for index, part in graph.knobs.items()}
+    if relaxed.slack is not None:  # what steering produced is not trusted to be in range
+        multiplier = np.where(rows.sign == 0, 0, np.maximum(multiplier, 0))
+        for index, relaxation in relaxed.relaxations.items():
+            knobs[index] = np.fmin(np.fmax(knobs[index], relaxation.least), relaxation.most)
     seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype)
     np.add.at(seeds, rows.column * count + np.arange(count)[:, None], multiplier * rows.sign)
     seeds = seeds.reshape(-1, count).T
     last = (rows.column * (rows.sign != 0)).max()
     pending = {node: seeds[:, part] for node, part in graph.columns.items() if part.start <= last}
-    knobs = {index: rows.knobs[:, part] for index, part in graph.knobs.items()}
     coefficients, constant, error = substitute(relaxed, pending, knobs, tape)
     if relaxed.slack is not None:
         sizes = np.concatenate([relaxed.magnitudes[node] for node in graph.bounded])[rows.column]

@@ -31,7 +31,7 @@ class Relaxation(ABC):
     """The lines that bound a function on given intervals. Every field is (..., batch, neurons).
 
     Each neuron has a family of lines, and a *knob* from 0 to 1 picks one. For a ReLU the knob is
-    the lower slope. Every setting is sound; those from `least` to `most` are worth trying.
+    the lower slope. It must lie from `least` to `most`, which meet where a ReLU is stable.
     """
 
     least: np.ndarray

@@ -14,11 +14,17 @@ from polypath.resources import Budget
 Frontier = dict[str, np.ndarray]
 
 _STEP_SECONDS = 0.04
+_STACK_BYTES = 1 << 27  # beyond this, more breadth buys no speed
 _NONE = np.zeros(0, int)
 
 
 def count(frontier: Frontier) -> int:
     return len(frontier["disjunct"])
+
+
+def size_of_one(frontier: Frontier) -> int:
+    """In bytes."""
+    return sum(array[:1].nbytes for array in frontier.values())
 
 
 def pick(frontier: Frontier, which: Any) -> Frontier:
@@ -126,17 +132,14 @@ class Search:
             self.batch_size *= 2
         elif seconds > 2 * target:
             self.batch_size = max(self.batch_size // 2, 2)
-        each = sum(array[:1].nbytes for array in batch.values())
+        each = size_of_one(batch)
         held = len(self) - len(self.waiting)
         if held * each > budget.memory / 2:
             raise MemoryError
         # A batch takes many times its own size while it is worked on, and leaves two children each.
-        free = min(budget.memory // 8, 1 << 28) // each - held
-        self.batch_size = max(
-            min(8, budget.memory // 200 // each),
-            min(self.batch_size, self.largest_batch, free // 8),
-            1,
-        )
+        fits = (min(budget.memory // 8, _STACK_BYTES) // each - held) // 16
+        floor = min(16, budget.memory // 200 // each)
+        self.batch_size = max(1, min(self.batch_size, self.largest_batch, max(fits, floor)))
 
     def give_half(self) -> tuple[np.ndarray, list[Frontier]]:
         """Every other sub-problem, so that both halves are about as hard."""

@@ -11,6 +11,8 @@ from polypath.model.tensor import Tensor, Value, broadcast, concatenate
 from polypath_plugins.activations import NONZERO, POSITIVE, TRUNCATE
 from polypath_plugins.lowerings.common import single, tensors
 
+_NO_LIMIT = (float(np.finfo(np.float32).max), float(np.finfo(np.float64).max), np.inf)
+
 
 def absolute(x: Tensor) -> Tensor:
     """Two ReLUs, so that even interval arithmetic sees that it is not negative."""
@@ -41,8 +43,10 @@ def clip(node: OnnxNode, x: Any, least: Any = None, most: Any = None) -> Tensor:
         node.get(name) if v is None else v for name, v in (("min", least), ("max", most))
     )
     for limit, sign, choose in ((least, -1, maximum), (most, 1, minimum)):
-        if not isinstance(limit, Tensor) and (limit is None or sign * float(np.min(limit)) >= 3e38):
-            continue  # exporters write the largest float32 for no limit
+        if not isinstance(limit, Tensor) and (
+            limit is None or sign * float(np.min(limit)) in _NO_LIMIT
+        ):
+            continue
         if not isinstance(limit, Tensor) and not np.isfinite(limit):
             raise ValueError("a limit is NaN, or infinite on the wrong side")
         x = choose(x, limit if isinstance(limit, Tensor) else np.asarray(limit, float))
@@ -81,6 +85,8 @@ def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
             if (np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8) or node.dtype == dtype
             else x.rounded()
         )
+    if not np.can_cast(node.dtype, dtype) and not np.can_cast(np.int32, dtype):
+        raise ValueError(f"a cast to {dtype} may wrap around, which is unsupported")
     return x.apply(TRUNCATE) if node.dtype.kind == "f" else x
 
 

@@ -1,0 +1,200 @@
+"""Show that the tests can fail: python vnnlib_benchmarks/mutations.py
+
+Each fault is planted in a copy of the source, and the tests named beside it must catch it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+CORE, PLUGINS, SPECS = "core/polypath/", "plugins/polypath_plugins/", "specs/polypath_specs/"
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    tests: str  # for pytest's -k
+
+
+FAULTS = [
+    Fault(
+        "a lower slope above 1",
+        CORE + "graph/relu.py",
+        "np.rint(self.slope)",
+        "np.rint(self.slope) * 1.01",
+        "domains_are_sound",
+    ),
+    Fault(
+        "a chord that is too low",
+        CORE + "graph/relu.py",
+        "offset *= 1 +",
+        "offset *= 1 -",
+        "test_rounding",
+    ),
+    Fault(
+        "the wrong line for a sign",
+        CORE + "graph/fan.py",
+        "positive * p + negative * q",
+        "positive * q + negative * p",
+        "domains_are_sound",
+    ),
+    Fault(
+        "no error term in the backward walk",
+        CORE + "bounds/backward.py",
+        "self.constant - self.error",
+        "self.constant",
+        "test_rounding",
+    ),
+    Fault(
+        "no error term in the forward sweep",
+        CORE + "bounds/forward.py",
+        "radius += slack",
+        "pass",
+        "test_rounding",
+    ),
+    Fault(
+        "no error term in a box's minimum",
+        CORE + "bounds/region.py",
+        "return radius + factor *",
+        "return radius - factor *",
+        "test_rounding",
+    ),
+    Fault(
+        "no error term in condensing",
+        CORE + "bounds/condense.py",
+        "walk.constant, walk.error",
+        "walk.constant, 0 * walk.error",
+        "test_rounding",
+    ),
+    Fault(
+        "no error term in folding",
+        CORE + "model/expressions.py",
+        "x.error + y.error + error",
+        "x.error + y.error",
+        "test_rounding",
+    ),
+    Fault(
+        "no dip between a curve's samples",
+        CORE + "graph/curve.py",
+        "np.minimum(g.min(1), dip.min(1))",
+        "g.min(1)",
+        "lines_enclose",
+    ),
+    Fault(
+        "no float32 rounding",
+        CORE + "model/lowering.py",
+        "if builder.rounding and",
+        "if False and",
+        "float32",
+    ),
+    Fault(
+        "a decimal rounded inwards",
+        SPECS + "normal_form.py",
+        "np.nextafter(limit, np.inf)",
+        "limit",
+        "round_outwards",
+    ),
+    Fault(
+        "a dropped disjunct",
+        SPECS + "normal_form.py",
+        "for part in choice.parts:",
+        "for part in choice.parts[1:]:",
+        "test_parser",
+    ),
+    Fault(
+        "a tie taken for a proof",
+        PLUGINS + "exact.py",
+        "(strict and bound == limit)",
+        "bound == limit",
+        "test_verdicts or exact_oracle",
+    ),
+    Fault(
+        "a split's sign",
+        PLUGINS + "phases.py",
+        "(column, sign, sign * point",
+        "(column, -sign, -sign * point",
+        "test_stages",
+    ),
+    Fault(
+        "a box clipped too far",
+        CORE + "bounds/region.py",
+        "room[..., None] /",
+        "0.9 * room[..., None] /",
+        "test_rounding",
+    ),
+    Fault(
+        "neurons clipped too far",
+        PLUGINS + "neuron_clip.py",
+        "rest - spread",
+        "rest - 0.9 * spread",
+        "true_maximum",
+    ),
+    Fault(
+        "half of each box forgotten",
+        PLUGINS + "input_split.py",
+        "= middle[::2], middle[1::2]",
+        "= lower[rows[::2], axis[::2]], middle[1::2]",
+        "test_stages",
+    ),
+    Fault(
+        "the best leaf for the worst",
+        PLUGINS + "hidden_split.py",
+        "return floor",
+        "return np.maximum(floor, 0.9 * floor + 0.05)",
+        "true_range",
+    ),
+    Fault(
+        "a worker's leftovers lost",
+        CORE + "search/workers.py",
+        "search.receive(*content[:2])",
+        "pass",
+        "cut_short",
+    ),
+    Fault(
+        "an LP's reduced costs ignored",
+        PLUGINS + "encoding.py",
+        "reduced > 0, self.lower, self.upper",
+        "reduced > 0, self.upper, self.lower",
+        "test_stages",
+    ),
+    Fault("no replay", CORE + "witness.py", "if holds(", "if True or holds(", "as_written"),
+]
+
+
+def catches(fault: Fault) -> str:
+    """The first test that fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("core", "plugins", "specs", "tests", "vnnlib_benchmarks"):
+            shutil.copytree(ROOT / name, Path(folder, name))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        path = Path(folder, fault.file)
+        if fault.right not in (text := path.read_text("utf-8")):
+            raise SystemExit(f"{fault.file} no longer holds {fault.right!r}")
+        path.write_text(text.replace(fault.right, fault.wrong), "utf-8")
+        roots = os.pathsep.join(str(Path(folder, name)) for name in ("core", "plugins", "specs"))
+        command = [sys.executable, "-m", "pytest", "-qx", "--tb=no", "-k", fault.tests]
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": roots},
+            capture_output=True,
+            text=True,
+        )
+    failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAILED")]
+    return failed[0].partition("[")[0] if failed else ""
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        caught = list(pool.map(catches, FAULTS))
+    for fault, test in zip(FAULTS, caught, strict=True):
+        print(f"{fault.name:<38}{test or 'NOT CAUGHT'}")
+    sys.exit(not all(caught))
