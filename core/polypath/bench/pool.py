@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -16,6 +17,7 @@ from polypath.bench.results import Run
 from polypath.resources import available_cores, available_memory, confine
 from polypath_specs import InputError
 
+_MOMENT = 2.0  # seconds, and at most a fifteenth of an instance's limit
 _GRACE = 2.0  # seconds past an instance's limit, after which its worker counts as hung
 
 
@@ -90,15 +92,27 @@ class _Worker:
 
 
 def run_instances(
-    instances: Sequence[Instance], options: Mapping[str, Any], jobs: int = 1
+    instances: Sequence[Instance], options: Mapping[str, Any], jobs: int | None = None
 ) -> Iterator[Run]:
-    """Each instance's run, as it ends. `options` go to `polypath.verify`."""
-    options = {
-        "cores": max(1, available_cores() // jobs),
-        "memory": available_memory() // jobs,
-        **options,
-    }
-    waiting = list(enumerate(instances))[::-1]
+    """Each instance's run, as it ends. `options` go to `polypath.verify`.
+
+    Without `jobs`, every instance first gets a moment on one core, side by side with others, as an
+    easy one cannot use more. Those that this leaves open start again, alone and with all cores.
+    """
+    pending = dict(enumerate(instances))
+    if jobs is None and 1 < (cores := available_cores()) < len(instances):
+        brief = {n: replace(i, timeout=min(_MOMENT, i.timeout / 15)) for n, i in pending.items()}
+        for run in _run_all(brief, options, cores):
+            if run.verdict in ("sat", "unsat"):
+                yield replace(run, instance=pending.pop(run.number))
+    yield from _run_all(pending, options, jobs or 1)
+
+
+def _run_all(
+    instances: Mapping[int, Instance], options: Mapping[str, Any], jobs: int
+) -> Iterator[Run]:
+    share = {"cores": max(1, available_cores() // jobs), "memory": available_memory() // jobs}
+    options, waiting = {**share, **options}, list(instances.items())[::-1]
     workers: list[_Worker] = []
     try:
         while waiting or workers:

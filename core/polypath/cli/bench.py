@@ -23,8 +23,13 @@ def bench(
         float | None, typer.Option(metavar="SECONDS", min=0, help="[default: each instance's own]")
     ] = None,
     jobs: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Instances at a time; they share the cores.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="Instances at a time. [default: easy ones on every core, then one]",
+        ),
+    ] = None,
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
     overwrite: Annotated[
