@@ -9,6 +9,9 @@ import pulp
 from polypath.resources import Budget
 from polypath_plugins.encoding import Encoding, Solution
 
+# From pairs of a variable and its weight. PuLP 4 renamed this, and Python 3.11 only gets PuLP 3.
+_expression = getattr(pulp, "lpSum_vars_coefs", pulp.LpAffineExpression)
+
 
 class Program:
     """Variables are shifted and scaled to run from 0 to 1, and rows to a largest weight of 1.
@@ -44,7 +47,7 @@ class Program:
         least, most = ((limit - shift) / self.scale for limit in (encoding.least, encoding.most))
         for row in range(count):
             budget.check()
-            total = pulp.LpAffineExpression(terms[edges[row] : edges[row + 1]])
+            total = _expression(terms[edges[row] : edges[row + 1]])
             if least[row] == most[row]:
                 self.problem += total == float(most[row]), f"r{row:08}"
             elif np.isfinite(most[row]):
@@ -55,7 +58,7 @@ class Program:
     def set_objective(self, variable: int | None) -> None:
         """Every variable is mentioned, so that none is left out of the solver's model."""
         terms = [(own, float(i == variable)) for i, own in enumerate(self.variables)]
-        self.problem.setObjective(pulp.LpAffineExpression(terms))
+        self.problem.setObjective(_expression(terms))
 
     def point(self, scaled: Any) -> np.ndarray:
         return self.origin + np.asarray(scaled) * self.width

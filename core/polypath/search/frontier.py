@@ -125,7 +125,7 @@ class Search:
         return outcome.proposals
 
     def _adapt(self, batch: Frontier, seconds: float, budget: Budget) -> None:
-        """Aim at short steps that are not mostly overhead, with a stack that stays within the memory."""
+        """Aim at short steps that are not mostly overhead, and at a stack that fits the memory."""
         self.overhead = min(self.overhead, seconds)
         target = min(max(_STEP_SECONDS, 8 * self.overhead), 10 * _STEP_SECONDS)
         if count(batch) == self.batch_size and seconds < target / 1.5:
