@@ -51,8 +51,8 @@ class RelaxationLoss:
         scores = []
         for index, node in relaxed.graph.activations.items():
             loss = relaxed.relaxations[index].loss(coefficients[index])
-            if node.function.arity > 1:  # halving any operand halves the loss
+            if node.function.arity > 1:  # the splits before it narrow its operands anyway
                 lower, upper = relaxed.bounds[node.source]
-                loss = np.tile(loss, node.function.arity) * (1 + 1e-3 * np.tanh(upper - lower))
+                loss = np.tile(loss / 5, node.function.arity) * (1 + 1e-3 * np.tanh(upper - lower))
             scores.append(loss)
         return np.hstack(scores)

@@ -9,6 +9,7 @@ import numpy as np
 from polypath.bounds import Condensed
 from polypath.bounds.optimise import conjunction, linear_form
 from polypath.bounds.region import join
+from polypath.graph import RELU
 from polypath.options import component, require
 from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, Outcome, Search, pick, run_search
@@ -68,6 +69,11 @@ class NeuronSplit:
                 del task.memory[key]
 
 
+def _consistent(batch: Frontier) -> Frontier:
+    """Crossed bounds leave no counterexample."""
+    return pick(batch, ~(batch["below"] > batch["above"]).any(1))
+
+
 class _Disjuncts:
     """Each sub-problem is one disjunct. It is refuted once a mixture of its rows is positive."""
 
@@ -90,6 +96,15 @@ class _Disjuncts:
 
     def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
         phases = self.phases
+        if any(node.function is not RELU for node in phases.graph.activations.values()):
+            batch = _consistent(phases.propagated(batch))
+            which, start = batch["disjunct"][:, 0], phases.graph.columns[phases.graph.output].start
+            lower = np.take_along_axis(
+                batch["below"], start + self.problem.disjuncts.form[which], 1
+            )
+            batch = pick(batch, ~self.problem.refutes(which, lower))
+            if not len(batch["margin"]):
+                return Outcome(batch)
         for _ in range(2 if self.clipper else 1):  # clipped bounds pay before the next split
             is_root = np.isneginf(batch["margin"]).all()
             batch = self._unrefuted(
@@ -120,7 +135,7 @@ class _Disjuncts:
         slope, offset = linear_form(phases.checked(batch), phases.rows(batch))
         alive = ~(phases.region.minimum(slope, offset) > 0)
         batch = self.clipper.clip(pick(batch, alive), slope[alive], offset[alive])
-        return pick(batch, ~(batch["below"] > batch["above"]).any(1))
+        return _consistent(batch)
 
     def _refuted(self, leaf: Frontier, point: np.ndarray, budget: Budget) -> bool:
         """By an LP, which is exact once every phase is fixed. Its solution replaces `point`."""

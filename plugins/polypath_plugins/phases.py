@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Bounds, Box, Interval, Relaxed
+from polypath.bounds import Bounds, Box, Interval, Relaxed, propagate
 from polypath.bounds.optimise import (
     Lagrangian,
     Schedule,
@@ -56,6 +56,18 @@ class Phases:
     def checked(self, batch: Frontier) -> Relaxed:
         ends = Interval(*(batch[key].astype(float) for key in ("below", "above")))
         return Relaxed.of(self.graph, self.region, split(self.graph, ends))
+
+    def propagated(self, batch: Frontier) -> Frontier:
+        """With each split's effect on the later intervals, which products and curves depend on."""
+        region = self.region.map(lambda end: np.repeat(end, len(batch["sign"]), 0))
+        known = split(
+            self.graph, Interval(*(batch[key].astype(float) for key in ("below", "above")))
+        )
+        below, above = join(self.graph, propagate(self.graph, region, known).bounds)
+        return batch | {
+            "below": rounding.cast_down(below, np.float32),
+            "above": rounding.cast_up(above, np.float32),
+        }
 
     def proved(self, batch: Frontier) -> np.ndarray:
         """Lower bounds that include their rounding error."""
@@ -148,7 +160,11 @@ class Phases:
         # A ReLU that was on its lower line starts with the multiplier that keeps the bound.
         multiplier = is_relu * np.maximum(a, 0) * np.where(sign > 0, slope, 1 - slope)
         children["knobs"][own, knob] = np.where(is_relu, sign < 0, 0.5)
-        place = (children["sign"] != 0).sum(1)
+        # A neuron that was split on this side before keeps that term, and its multiplier.
+        same = (children["column"] == column[:, None]) & (children["sign"] == sign[:, None])
+        same[:, : self.leading] = False
+        place = np.where(same.any(1), same.argmax(1), (children["sign"] != 0).sum(1))
+        multiplier = multiplier + (children["multiplier"] * same).sum(1)
         scale = np.abs(a) + 0.1 * np.sqrt(np.square(coefficients).mean(1))[parents]
         for key, value in zip(_TERMS, (column, sign, sign * point, multiplier, scale), strict=True):
             children[key] = np.hstack([children[key], np.zeros_like(children[key][:, :1])])

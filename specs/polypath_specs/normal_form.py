@@ -96,7 +96,7 @@ def _is_pinched(query: Query, found: Disjuncts) -> bool:
             )
             ends[key] = min(end, ends.get(key, end))
     pairs = [(ends[v, 1], ends[v, -1]) for v, sign in ends if sign > 0 and (v, -1) in ends]
-    return any((most + least, a and b) < (0, True) for (most, a), (least, b) in pairs)
+    return any((most + least, a and b) < (Fraction(0), True) for (most, a), (least, b) in pairs)
 
 
 def is_point(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

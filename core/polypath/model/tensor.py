@@ -50,6 +50,7 @@ class Builder:
         self.arithmetic: np.dtype | None = None  # then, the type in which this ONNX node rounds
         self.roundings = 0  # and how many roundings one of its values may have been through
         self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`
+        self.copies: dict[int, int] = {}  # a Linear stand-in for each other node that needs one
         self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
 
     def add(self, node: Node) -> int:
@@ -323,7 +324,9 @@ class Tensor:
                 ]
         source = self.builder.node(expression)
         if not isinstance(self.builder.nodes[source], Linear):
-            source = self.builder.add(expression)
+            if source not in self.builder.copies:
+                self.builder.copies[source] = self.builder.add(expression)
+            source = self.builder.copies[source]
         result = self.builder.tensor(self.builder.add(Activation(source, function, len(used))))
         if not function.is_exact:
             result = result.rounded(library=True)
