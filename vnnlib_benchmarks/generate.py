@@ -113,7 +113,7 @@ def bars(random: np.random.Generator) -> tuple[Layers, Iterator[Case]]:
             rivals = [k for k in range(3) if k != label]
             lead = max(maximum(layers, box[0], box[1], unit[k] - unit[label]) for k in rivals)
             if abs(lead) > 1e-3:
-                condition = " ".join(f"(>= Y_{k} Y_{label})" for k in rivals)
+                condition = " ".join(f"(and (>= Y_{k} Y_{label}))" for k in rivals)
                 verdict = "sat" if lead > 0 else "unsat"
                 yield f"image{number}_eps{radius}", box[0], box[1], f"(or {condition})", verdict
 

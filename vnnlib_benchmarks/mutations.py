@@ -114,7 +114,7 @@ FAULTS = [
         PLUGINS + "exact.py",
         "(strict and bound == limit)",
         "bound == limit",
-        "test_verdicts or exact_oracle",
+        "tells_a_tie",
     ),
     Fault(
         "a split's sign",

@@ -44,10 +44,14 @@ class Binding:
         return self.network.isomorphic_to is not None
 
     @cached_property
+    def input_ports(self) -> list[tuple[Declaration, Port]]:
+        ports = self._ports("input", self.inputs, self.model.inputs)
+        return list(zip(self.inputs, ports, strict=True))
+
+    @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
         """The shape in which each input is fed."""
-        ports = self._ports("input", self.inputs, self.model.inputs)
-        return [self._shape(*pair) for pair in zip(self.inputs, ports, strict=True)]
+        return [self._shape(*pair) for pair in self.input_ports]
 
     def _shape(self, declaration: Declaration, port: Port) -> tuple[int, ...]:
         if port.shape is None:

@@ -33,13 +33,9 @@ def compile_problem(
         original = replace(
             original, form=np.zeros(shape, int), limit=np.ones(shape), strict=np.zeros(shape, bool)
         )
-    dtypes = [
-        port.dtype.char
-        for binding in bindings
-        for port, _ in zip(binding.model.inputs, binding.shapes, strict=True)
-    ]
-    sizes = [declaration.size for binding in bindings for declaration in binding.inputs]
-    inputs, disjuncts = reduce_inputs(original, forms, query.inputs, np.repeat(dtypes, sizes))
+    ports = [pair for binding in bindings for pair in binding.input_ports]
+    dtypes = np.repeat([port.dtype.char for _, port in ports], [own.size for own, _ in ports])
+    inputs, disjuncts = reduce_inputs(original, forms, query.inputs, dtypes)
     tensor, start = inputs.tensor(rounding), 0
     tensors: dict[Declaration, Tensor] = {}
     for binding in bindings:

@@ -59,9 +59,7 @@ class Replay:
         ends = np.array([full, self.disjuncts.lower[box], self.disjuncts.upper[box]])
         feeds, start = {}, 0
         for binding in self.bindings:
-            for port, shape, own in zip(
-                binding.model.inputs, binding.shapes, binding.inputs, strict=True
-            ):
+            for (own, port), shape in zip(binding.input_ports, binding.shapes, strict=True):
                 value, lower, upper = ends[:, start : (start := start + own.size)]
                 feeds[own] = _inside(value, lower, upper, port.dtype, fit).reshape(shape)
         return feeds

@@ -100,12 +100,13 @@ class _Boxes:
         if not len(pairs):
             return Outcome(pick(batch, slice(0)))
         proposals, violation = self._probe(pairs, graph)
-        tied = np.isfinite(pairs.margin) & ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)
-        stuck = pairs.disjunct[tied & precise[0]]  # no split can beat the rounding error
-        if len(stuck):
-            pairs, violation, tied = pairs[~tied], violation[~tied], tied[~tied]
-            if not len(pairs):
-                return Outcome(pick(batch, slice(0)), stuck, proposals)
+        tied = ~(np.maximum(violation, -pairs.margin) > 3 * pairs.error)
+        # No split beats float64's rounding error. A pole or an overflow, though, may be cut away.
+        hopeless = tied & precise[0] & np.isfinite(pairs.error)
+        stuck = pairs.disjunct[hopeless]
+        if hopeless.all():
+            return Outcome(pick(batch, slice(0)), stuck, proposals)
+        pairs, violation, tied = pairs[~hopeless], violation[~hopeless], tied[~hopeless]
         members = grouped(pairs.owner)
         members = members[np.argsort(-violation[members].min(1))]  # nearest a counterexample last
         worst = pairs[members[np.arange(len(members)), pairs.margin[members].argmin(1)]]
@@ -144,15 +145,8 @@ def _halve(parents: Frontier, scores: np.ndarray, room: int) -> tuple[Frontier, 
     lower, upper = parents["lower"], parents["upper"]
     width, size = upper - lower, np.maximum(np.abs(lower), np.abs(upper)) + 1e-20
     wide = width > 1e-9 * size
-    scores = np.where(
-        wide,
-        scores
-        + 1e-6
-        * width
-        / (width.sum(1, keepdims=True) + 1e-300)
-        * (scores.max(1, keepdims=True) + 1e-200),
-        -1,
-    )
+    scores, share = (a / (a.sum(1, keepdims=True) + 1e-300) for a in (scores, width))
+    scores = np.where(wide, scores + 1e-6 * share, -1)  # with nothing else to go by, the widest
     going = wide.any(1) | ~parents["precise"]
     parents = parents | {"precise": parents["precise"] | ~(width > 1e-5 * size).any(1)}
     origin = np.flatnonzero(going)

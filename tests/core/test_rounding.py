@@ -1,5 +1,6 @@
 """Bounds against exact arithmetic, on inputs where the rounding error decides."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -120,3 +121,22 @@ def test_what_is_not_finite_proves_nothing():
         assert np.isneginf(
             relaxed.region.minimum(*linear_bounds(relaxed, np.zeros((1, 1), int), [0]))
         ).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_coefficients_that_cancel_in_the_backward_walk(sign):
+    """Three copies of x, weighted 1e17, 1 and -1e17 in every order. Mostly float64 loses the 1."""
+    for weights in itertools.permutations([1e17, sign, -1e17]):
+        copies = Linear(((0, Dense(np.ones((3, 1)))),), np.zeros(3), np.zeros(3))
+        total = Linear(((2, Dense(np.array([weights]))),), np.zeros(1), np.zeros(1))
+        graph = Graph([Input(1), copies, Activation(1, RELU, 3), total])
+        relaxed = propagate(graph, Box(np.array([[1.0]]), np.array([[2.0]])), {})
+        least = min(sign, 2 * sign)
+        forms = linear_bounds(relaxed, np.zeros((1, 1), int), ["area"])
+        assert relaxed.region.minimum(*forms).item() <= least
+        small = condense(relaxed, np.zeros(1, int), Budget())
+        assert not small.graph.activations
+        assert (
+            propagate(small.graph, small.region, {}).bounds[small.graph.output].lower.item()
+            <= least
+        )

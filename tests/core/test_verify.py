@@ -238,3 +238,12 @@ def test_softmax_outputs_are_compared_on_the_logits(files):
     assert files.verify(query(box, "(>= Y_1 Y_0)", 3), network, chain="interval").verdict == "unsat"
     assert files.verify(query(box, "(>= Y_0 (+ Y_1 0.85))", 3), network).verdict == "unsat"
     assert files.verify(query(box, "(>= Y_0 (+ Y_1 0.7))", 3), network).verdict == "sat"
+
+
+@pytest.mark.parametrize(("most", "verdict"), [(1000, "unsat"), (50_000, "unknown")])
+def test_integer_overflow_is_no_proof(files, most, verdict):
+    network = model([node("Mul", "X,C")], [1], {"C": np.int32([50_000])}, dtype=np.int32)
+    assert (
+        files.verify(query([(1, most)], "(<= Y_0 0)"), network, chain="multipath").verdict
+        == verdict
+    )

@@ -200,3 +200,28 @@ def test_rational_simplex_agrees_with_scipy():
         if ours:
             assert (matrix @ np.array(ours) <= limits).all()
             assert float(ours[-1]) == pytest.approx(-theirs.fun)
+
+
+@pytest.mark.parametrize(("relation", "verdict"), [("<=", "sat"), ("<", "unsat")])
+def test_exact_tells_a_tie_from_a_strict_one(files, relation, verdict):
+    network = model([node("Relu", "X")], [1])
+    assert (
+        files.verify(query([(-1, 1)], f"({relation} Y_0 0)"), network, chain="exact").verdict
+        == verdict
+    )
+
+
+def test_input_split_cuts_away_a_pole_that_only_the_bounds_have(files):
+    """1 / (x * relu(x) - x + 1) peaks at 4 / 3, but at first the divisor's bounds take in zero."""
+    nodes = [
+        node("Relu", "X", "r"),
+        node("Mul", "X,r", "a"),
+        node("Sub", "a,X", "b"),
+        node("Add", "b,C", "c"),
+        node("Reciprocal", "c"),
+    ]
+    network = model(nodes, [1], {"C": [1.0]})
+    assert (
+        files.verify(query([(-3, 3)], "(>= Y_0 1.34)"), network, chain="input-split").verdict
+        == "unsat"
+    )

@@ -62,7 +62,8 @@ def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed
     }
     cut = min([0, *graph.activations, graph.output], key=lambda cut: _cost(graph, cut, unstable))
     bounds = pruned.bounds
-    if cut < graph.output:
+    # An infinite error would stay in a folded layer, even for a part of the region that has none.
+    if cut < graph.output and all(np.isfinite(slack).all() for slack in pruned.slack or ()):
         graph, layers = _fold(pruned, cut, unstable, budget)
         bounds = {index: value for index, value in bounds.items() if index <= cut}
         for new, (old, neurons) in layers.items():

@@ -163,4 +163,8 @@ def _lower_node(
         builder.arithmetic, builder.roundings = dtype, 0
     result = rule(OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands)
     builder.arithmetic = None
+    if dtype.kind in "iu" and isinstance(result, Tensor) and not getattr(rule, "is_exact", False):
+        if dtype.kind == "u":
+            raise ValueError("arithmetic on unsigned integers is unsupported")
+        result = result.limited(min(np.iinfo(dtype).max, 2**53))  # integers wrap around
     return list(result) if isinstance(result, list | tuple) else [result]

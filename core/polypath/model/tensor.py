@@ -171,6 +171,11 @@ class Tensor:
         """The node that holds exactly these elements."""
         return self.builder.node(self.flat())
 
+    def limited(self, ceiling: float) -> "Tensor":
+        """The same value, but with nothing known of it wherever its size may exceed `ceiling`."""
+        node = replace(self._open(), ceiling=ceiling)
+        return self.builder.tensor(self.builder.add(node)).reshape(self.shape)
+
     def settled(self) -> "Tensor":
         """The same value as a node, so that what is done next does not fold into it."""
         return self.builder.tensor(self.node()).reshape(self.shape)

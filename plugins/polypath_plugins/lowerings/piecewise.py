@@ -85,8 +85,6 @@ def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
             if (np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8) or node.dtype == dtype
             else x.rounded()
         )
-    if not np.can_cast(node.dtype, dtype) and not np.can_cast(np.int32, dtype):
-        raise ValueError(f"a cast to {dtype} may wrap around, which is unsupported")
     return x.apply(TRUNCATE) if node.dtype.kind == "f" else x
 
 
