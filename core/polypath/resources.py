@@ -5,11 +5,12 @@ import contextvars
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _UNTOUCHED = 48 << 20  # what a thread's stack and BLAS buffer reserve, and hardly use
 
@@ -85,6 +86,17 @@ def confine(memory: int | None = None) -> int:
         if soft == resource.RLIM_INFINITY or limit < soft:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
     return memory
+
+
+def end_with(lifeline: Any) -> None:
+    """End this worker process as soon as a pipe or a process's sentinel is ready."""
+    from multiprocessing.connection import wait
+
+    def watch() -> None:
+        wait([lifeline])
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class InputError(ValueError):
 
 def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
     """The file's content, decompressed if its name ends in `.gz`."""
-    opener = gzip.open if os.fspath(path).endswith(".gz") else open
+    opener = gzip.open if os.fspath(path).lower().endswith(".gz") else open
     content = io.BytesIO()
     try:
         with opener(path, "rb") as file:

@@ -25,7 +25,8 @@ from polypath_specs.query import (
     Query,
 )
 
-MAX_PRODUCT = 4096  # `or`s multiply out until they give this many times more than the largest
+# How far `or`s that stand side by side multiply out: at the top, and inside another `or`.
+MAX_PRODUCT, MAX_NESTED_PRODUCT = 4096, 256
 MAX_CELLS = 2**27  # in the arrays of boxes, and in those of rows
 
 # A form is a polynomial, or an `or` that was not multiplied out. The value of an `or` is its
@@ -185,21 +186,21 @@ class _Expansion:
             message = f"its disjuncts take more than the limit of {MAX_CELLS:,} numbers"
             raise InputError(self.query.source, message)
 
-    def expand(self, formula: Formula) -> Disjuncts:
+    def expand(self, formula: Formula, nested: bool = False) -> Disjuncts:
         plain: list[range | Comparison] = []
         choices: list[Or] = []
         _flatten(formula, plain, choices)
         choices.sort(key=_count, reverse=True)
         kept: list[range | Comparison | Or] = list(plain)
-        factors: list[Disjuncts] = []
-        growth = 1
-        for choice in choices:
-            count = _count(choice) if factors else 1
-            if count * growth > MAX_PRODUCT:
+        factors = [self.alternatives(choice) for choice in choices[:1]]
+        count = sum(map(len, factors))
+        most = MAX_NESTED_PRODUCT if nested else max(MAX_PRODUCT, 16 * count)
+        for choice in choices[1:]:
+            if count * _count(choice) > most:
                 kept.append(choice)
             else:
                 factors.append(self.alternatives(choice))
-                growth *= count
+                count *= len(factors[-1])
         result = self.conjunctions([kept])
         for factor in factors:
             result = self.product(result, factor)
@@ -213,7 +214,7 @@ class _Expansion:
             choices: list[Or] = []
             _flatten(part, plain, choices)
             if choices:
-                nested.append(self.expand(part))
+                nested.append(self.expand(part, nested=True))
             else:
                 flat.append(plain)
         return self.union([self.conjunctions(flat), *nested])

@@ -66,11 +66,11 @@ def scan(text: str, source: str) -> Scan:
         text = _COMMENT.sub("", text)
     result = Scan(source, text.replace("\N{NO-BREAK SPACE}", " "))
     stack: list[Expression] = []
-    count = 0
+    count = spliced = 0
     for match in _TOKEN.finditer(result.text):
         kind, token = match.lastgroup, match.group()
         if kind == "open":
-            if len(stack) == MAX_DEPTH:
+            if len(stack) - spliced == MAX_DEPTH:
                 raise result.error(f"nested deeper than the limit of {MAX_DEPTH}", match.start())
             stack.append(_expression(match.start()))
         elif kind in ("asserts", "constants") and stack:
@@ -82,7 +82,15 @@ def scan(text: str, source: str) -> Scan:
             raise result.error(f"found {found} outside any statement", match.start())
         elif kind == "close":
             done = stack.pop()
-            (stack[-1] if stack else result.statements).append(done)
+            if stack and stack[-1] is done:
+                spliced -= 1
+            else:
+                (stack[-1] if stack else result.statements).append(done)
+        elif (
+            token in ("and", "or") and not stack[-1] and len(stack) > 1 and stack[-2][:1] == [token]
+        ):
+            stack[-1] = stack[-2]  # generators write long lists as (or a (or b (or c ...)))
+            spliced += 1
         elif kind == "word":
             stack[-1].append(token)
         else:

@@ -168,7 +168,10 @@ def test_signals_leave_no_worker_behind(files, name, number):
         files.write(to_onnx(random_layers(0, [40, 60, 60, 60, 1]))),
     )
     if name == "verify":
-        arguments, count = ["verify", hard[0], "--network", hard[1], "--cores", 2], 3
+        arguments, count = (
+            ["verify", hard[0], "--network", hard[1], "--cores", 2, "--timeout", 99],
+            4,
+        )
     else:
         arguments, count = (
             ["bench", files.write(f"{hard[1]},{hard[0]},100", "list.csv"), "--out", files.folder],

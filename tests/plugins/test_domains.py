@@ -67,7 +67,7 @@ def test_the_example_plugin():
 @pytest.mark.parametrize(
     ("domain", "least"), [(DeepPoly(), -2), (FastLin(), -1.5), (MultiPath(), -1), (Slopes(), -1)]
 )
-def test_lower_bounds_worked_by_hand(domain, least):
+def test_lower_bounds_of_one_relu(domain, least):
     """relu(x) - 1 on [-1, 1 + a little], with the lower slopes 1, 1/2 and 0."""
     builder = Builder(1)
     x = builder.tensor(0)

@@ -137,7 +137,7 @@ def test_outputs_compare_exactly_and_inputs_in_their_type():
         (CLEAN.replace("1.5", "(/ 1 0)"), ":5: can only divide"),
         (CLEAN.replace("X_0", "X_1"), ":1: X_1: variables are"),
         (CLEAN.replace("Y_0 Real", "Y_0 Int"), ":2: Y_0 must be declared Real"),
-        (CLEAN + "(assert " + "(and " * 300, "nested deeper than the limit"),
+        (CLEAN + "(assert " + "(and (or " * 150, "nested deeper than the limit"),
         (CLEAN + "(assert (< 0 (* " + "X_0 " * 70 + ")))", "exceeds the limits"),
         (query2(NETWORK, "(<= X[0,2] 1.0)"), r":3: X\[0,2\] is not declared"),
         (query2(NETWORK.replace("[1,2]", "[99999,99999]")), ":2: a query has from 1 to"),
@@ -166,8 +166,8 @@ def test_version_2_declarations():
 def test_many_choices_do_not_multiply_out():
     choices = " ".join(f"(or (<= Y_0 {k}) (>= Y_1 {k}))" for k in range(60))
     disjuncts, forms = normal_form(parse_query(f"{HEAD}(assert (and {choices}))"))
-    assert len(disjuncts) <= 8192
-    assert sum(isinstance(form, Or) for form in forms) == 60 - 13
+    assert len(disjuncts) <= 4096
+    assert sum(isinstance(form, Or) for form in forms) == 60 - 12
 
 
 def test_120000_disjuncts_share_their_boxes_and_forms():
@@ -190,3 +190,12 @@ def test_too_many_cells_are_refused():
     choices = " ".join(f"(<= X_{i} 0)" for i in range(12_000))
     with pytest.raises(InputError, match="more than the limit"):
         normal_form(parse_query(query([(None, None)] * 12_000, f"(or {choices})")))
+
+
+def test_long_chains_and_deep_alternations_stay_small():
+    chain = "".join(f"(or (>= Y_0 {k}) " for k in range(5000)) + ")" * 5000
+    assert len(normal_form(parse_query(f"{HEAD}(assert {chain})"))[0]) == 5000
+    deep = "(>= Y_0 0)"
+    for k in range(80):  # each level would double the disjuncts
+        deep = f"(and (or (>= Y_0 {k}) (<= Y_1 {k})) (or (<= Y_0 -{k}) {deep}))"
+    assert len(normal_form(parse_query(f"{HEAD}(assert {deep})"))[0]) < 1000

@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import Any
 from polypath.api import verify
 from polypath.bench.instances import Instance
 from polypath.bench.results import Run
-from polypath.resources import available_cores, available_memory, confine
+from polypath.resources import available_cores, available_memory, confine, end_with
 from polypath_specs import InputError
 
 _MOMENT = 2.0  # seconds, and at most a fifteenth of an instance's limit
@@ -24,20 +23,14 @@ _GRACE = 2.0  # seconds past an instance's limit, after which its worker counts 
 def _serve(pipe: Any, options: Mapping[str, Any]) -> None:
     if hasattr(os, "setpgid"):  # so that one signal ends the search's own workers too
         os.setpgid(0, 0)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        end_with(parent.sentinel)
     with contextlib.suppress(EOFError, ConnectionError):
         confine(options["memory"])
         pipe.send(None)
         while True:
             number, instance = pipe.recv()
             pipe.send(_run(number, instance, options))
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    wait([parent.sentinel])
-    os._exit(1)
 
 
 def _run(number: int, instance: Instance, options: Mapping[str, Any]) -> Run:

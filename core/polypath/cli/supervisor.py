@@ -21,7 +21,7 @@ _GRACE = 0.2  # seconds after the limit, for the child to give its own account
 
 
 def leave(status: int) -> NoReturn:
-    """End the process at once. Search workers end when they find their pipes closed."""
+    """End the process at once. Search workers follow by themselves."""
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -60,7 +60,7 @@ class Model:
 
 def read_model(path: FilePath) -> Model:
     """Read `.onnx` or `.nnet`, either of them perhaps gzipped."""
-    if os.fspath(path).removesuffix(".gz").lower().endswith(".nnet"):
+    if os.fspath(path).lower().removesuffix(".gz").endswith(".nnet"):
         return Model(str(path), read_nnet(path))
     data = read_bytes(path)
     try:

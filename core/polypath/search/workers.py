@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from polypath.resources import Budget, OutOfTime, confine
+from polypath.resources import Budget, OutOfTime, confine, end_with
 from polypath.search.frontier import Search
 
 _REPORT_SECONDS = 0.03
@@ -49,6 +49,7 @@ class Team:
     def __init__(self, search: Search, budget: Budget) -> None:
         self.search, self.budget = search, budget
         self.processes: dict[Any, int] = {}  # by pipe
+        self.lifeline = Pipe(duplex=False)  # closes when the coordinator ends, however it does
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +58,8 @@ class Team:
         for pipe, process in self.processes.items():
             os.kill(process, signal.SIGKILL)
             pipe.close()
+        for end in self.lifeline:
+            end.close()
         for process in self.processes.values():
             os.waitpid(process, 0)
 
@@ -70,8 +73,9 @@ class Team:
             theirs.close()
             return
         try:
-            for pipe in (ours, *self.processes):  # so that a worker notices the coordinator's end
+            for pipe in (ours, *self.processes, self.lifeline[1]):
                 pipe.close()
+            end_with(self.lifeline[0])
             confine(self.budget.memory)
             _work(search, self.budget, theirs)
         except Exception as error:
