@@ -44,10 +44,6 @@ def split(graph: Graph, joined: Interval) -> Bounds:
     return {node: Interval(lower[:, part], upper[:, part]) for node, part in graph.columns.items()}
 
 
-def select(bounds: Bounds, which: np.ndarray | slice) -> Bounds:
-    return {node: Interval(lower[which], upper[which]) for node, (lower, upper) in bounds.items()}
-
-
 @dataclass(frozen=True)
 class Box:
     lower: np.ndarray  # (batch, inputs)

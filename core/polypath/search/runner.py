@@ -11,7 +11,7 @@ from polypath.resources import OutOfTime
 from polypath.search.frontier import Search
 from polypath.task import Task
 
-_ALONE_SECONDS = 0.06  # starting workers costs about a fifth of this
+_ALONE_SECONDS = 0.06  # a shorter search does not repay starting workers
 
 
 def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float = math.inf) -> None:
@@ -20,7 +20,7 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
     A `trial` of so many sub-problems ends sooner if hardly any are being refuted, and later if few
     are left. The search can be taken up again afterwards.
     """
-    search.keep(task.open)  # a step, once begun, is finished if the whole chain has the time
+    search.keep(task.open)
     budget, start, before = task.budget, time.monotonic(), search.visited
 
     def going_on(left: int) -> bool:
@@ -39,6 +39,7 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
                 with Team(search, each) as team:
                     team.run(budget.cores, task.propose, going_on, task.overall)
             else:
+                # A step, once begun, is finished if the whole chain has the time.
                 proposals = search.step(replace(budget, deadline=task.overall.deadline))
                 if len(proposals[0]):
                     task.propose(*proposals)
