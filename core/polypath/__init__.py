@@ -9,27 +9,60 @@ if TYPE_CHECKING:
     from polypath.api import load_problem, verify
     from polypath.hooks import API_VERSION, hookimpl
     from polypath.registry import PluginError, Registry
+    from polypath.report.robustness import write_report
     from polypath.result import Result, StageReport, Variable
-    from polypath_specs import InputError
+    from polypath.robustness.accuracy import accuracy, best_models
+    from polypath.robustness.contextual import context
+    from polypath.robustness.fast_lip import lipschitz
+    from polypath.robustness.radii import certify, radius
+    from polypath.robustness.ranges import input_bounds, query_bounds
+    from polypath.robustness.scores import clever
+    from polypath_specs import InputError, Property
+
+_HOMES = {
+    "polypath.api": "load_problem verify",
+    "polypath.hooks": "API_VERSION hookimpl",
+    "polypath.registry": "PluginError Registry",
+    "polypath.report.robustness": "write_report",
+    "polypath.result": "Result StageReport Variable",
+    "polypath.robustness.accuracy": "accuracy best_models",
+    "polypath.robustness.contextual": "context",
+    "polypath.robustness.fast_lip": "lipschitz",
+    "polypath.robustness.radii": "certify radius",
+    "polypath.robustness.ranges": "input_bounds query_bounds",
+    "polypath.robustness.scores": "clever",
+    "polypath_specs": "InputError Property",
+}
 
 __all__ = [
     "API_VERSION",
     "InputError",
     "PluginError",
+    "Property",
     "Registry",
     "Result",
     "StageReport",
     "Variable",
     "__version__",
+    "accuracy",
+    "best_models",
+    "certify",
+    "clever",
+    "context",
     "hookimpl",
+    "input_bounds",
+    "lipschitz",
     "load_problem",
+    "query_bounds",
+    "radius",
     "verify",
+    "write_report",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Names are imported on first use, so that the command line can arrange its own start."""
-    for module in ("hooks", "result", "registry", "api") if name in __all__ else ():
-        if hasattr(found := importlib.import_module(f"polypath.{module}"), name):
-            return getattr(found, name)
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'polypath' has no attribute {name!r}")

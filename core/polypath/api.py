@@ -16,14 +16,17 @@ from polypath.binding import bind
 from polypath.chain import VACUOUS, ChainSpec, Progress, Step, read_chain, run_chain
 from polypath.compiler import compile_problem
 from polypath.model.files import Model, read_model
-from polypath.problem import Problem
+from polypath.model.sources import ModelSource, as_model
+from polypath.query_problem import QueryProblem
 from polypath.registry import Registry
 from polypath.resources import Budget, available_cores, available_memory
 from polypath.result import Result
-from polypath_specs import InputError, Query, read_query
+from polypath.task import Task
+from polypath_specs import InputError, Property, Query, parse_query, read_query
 from polypath_specs.files import FilePath
 
-Networks = FilePath | Mapping[str, FilePath]
+QuerySource = FilePath | Query | Property
+Networks = ModelSource | Mapping[str, ModelSource]
 
 Arithmetic = Literal["declared", "real"]
 
@@ -37,7 +40,7 @@ _libraries = functools.cache(ThreadpoolController)
 
 
 def verify(
-    query: FilePath | Query,
+    query: QuerySource,
     network: Networks,
     *,
     timeout: float | None = None,
@@ -51,8 +54,9 @@ def verify(
     """Decide whether some input satisfies the query, which describes the bad case.
 
     Args:
-        query: A VNN-LIB file, perhaps gzipped, or what `polypath_specs.parse_query` returned.
-        network: An ONNX or `.nnet` file, or one for each network name in the query.
+        query: A VNN-LIB file, a `Property`, or what `polypath_specs.parse_query` returned.
+        network: An ONNX or `.nnet` file, an `onnx.ModelProto` or a `torch.nn.Module`, or one of
+            these for each network name in the query.
         timeout: Seconds, counted from this call. None sets no limit.
         chain: A preset, a TOML file, a comma list, or a list of stage names and option tables.
         arithmetic: With "declared", a query that declares float32 gets a proof that covers the
@@ -70,18 +74,13 @@ def verify(
         raise InputError("timeout", f"expected a number of seconds, not {timeout}")
     if arithmetic not in get_args(Arithmetic):
         raise InputError("arithmetic", f"expected declared or real, not {arithmetic!r}")
-    if cores is not None and cores < 1:
-        raise InputError("cores", f"expected 1 or more, not {cores}")
-    budget = Budget(
-        start + (math.inf if timeout is None else timeout),
-        cores or available_cores(),
-        memory or available_memory(),
-    )
+    deadline = start + (math.inf if timeout is None else timeout)
+    budget = replace(machine_budget(cores, memory), deadline=deadline)
     registry = registry or installed_plugins()
     steps = read_chain(chain, registry)
     try:
         with numerics():
-            parsed, models = _read(query, network)
+            parsed, models = load_models(query, network)
             rounding = arithmetic == "declared" and _declares_floats(parsed)
             compile_ = functools.partial(_compile, parsed, models, registry)
             result = replace(
@@ -93,7 +92,7 @@ def verify(
 
 
 def _decide(
-    compile_: Callable[[bool], Problem],
+    compile_: Callable[[bool], QueryProblem],
     rounding: bool,
     steps: list[Step],
     budget: Budget,
@@ -102,34 +101,55 @@ def _decide(
     """Run the chain, and then find out whether the answer needs a word of explanation."""
     spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
     problem = compile_(rounding)
-    result = run_chain(problem, steps, replace(budget, deadline=budget.deadline - spare), progress)
+    task = Task(problem, replace(budget, deadline=budget.deadline - spare))
+    result = run_chain(task, steps, progress)
     if result.verdict == "unsat" and result.stages and (region := problem.on_inputs_alone()):
-        look = run_chain(region, steps, budget.within(min(0.3, budget.remaining() / 2)))
+        look = run_chain(Task(region, budget.within(min(0.3, budget.remaining() / 2))), steps)
         return replace(result, reason=VACUOUS) if look.verdict == "unsat" else result
     undecided = rounding and result.verdict not in ("sat", "unsat")
-    if undecided and run_chain(compile_(False), steps, budget.within(10)).verdict == "unsat":
+    if undecided and run_chain(Task(compile_(False), budget.within(10)), steps).verdict == "unsat":
         return replace(result, verdict="unknown", reason=_ONLY_REAL)
     return result
 
 
 def load_problem(
-    query: FilePath | Query,
+    query: QuerySource,
     network: Networks,
     registry: Registry | None = None,
     arithmetic: Arithmetic = "declared",
-) -> Problem:
+) -> QueryProblem:
     """Read and compile, for those who run stages or domains themselves."""
-    parsed, models = _read(query, network)
+    parsed, models = load_models(query, network)
     with numerics():
         rounding = arithmetic == "declared" and _declares_floats(parsed)
         return _compile(parsed, models, registry or installed_plugins(), rounding)
 
 
-def _read(query: FilePath | Query, network: Networks) -> tuple[Query, dict[str | None, Model]]:
-    parsed = query if isinstance(query, Query) else read_query(query)
-    paths: Mapping[Any, FilePath] = network if isinstance(network, Mapping) else {None: network}
-    read = functools.cache(read_model)
-    return parsed, {name: read(os.fspath(path)) for name, path in paths.items()}
+def machine_budget(cores: int | None = None, memory: int | None = None) -> Budget:
+    if cores is not None and cores < 1:
+        raise InputError("cores", f"expected 1 or more, not {cores}")
+    return Budget(math.inf, cores or available_cores(), memory or available_memory())
+
+
+def load_models(query: QuerySource, network: Networks) -> tuple[Query, dict[str | None, Model]]:
+    """The query, and each network's model by its name."""
+    if isinstance(query, Property):
+        parsed, known = parse_query(str(query), "property"), [[(1, *query.x.texts.shape)]]
+    else:
+        parsed, known = query if isinstance(query, Query) else read_query(query), []
+    sources: Mapping[Any, ModelSource] = (
+        network if isinstance(network, Mapping) else {None: network}
+    )
+    read, models = functools.cache(read_model), {}
+    for name, source in sources.items():
+        own = next((n for n in parsed.networks if n.name == name), parsed.networks[0])
+        shapes = [declaration.shape for declaration in own.declared("input")]
+        if parsed.version == "1.0":
+            shapes = [(1, math.prod(shape)) for shape in shapes]
+        if isinstance(source, str | os.PathLike):
+            source = read(os.fspath(source))
+        models[name] = as_model(source, [*known, shapes])
+    return parsed, models
 
 
 def _declares_floats(query: Query) -> bool:
@@ -138,7 +158,7 @@ def _declares_floats(query: Query) -> bool:
 
 def _compile(
     query: Query, models: Mapping[str | None, Model], registry: Registry, rounding: bool
-) -> Problem:
+) -> QueryProblem:
     query = query.typed() if rounding else query
     return compile_problem(query, bind(query, models), registry.lowerings, rounding)
 

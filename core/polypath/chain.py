@@ -110,10 +110,8 @@ def _step(name: str, kind: str, entry: Entry, options: dict[str, Any], registry:
     return Step(name, entry.plugin, stage, configure(Limits, limits, registry))
 
 
-def run_chain(
-    problem: Problem, steps: Sequence[Step], budget: Budget, progress: Progress | None = None
-) -> Result:
-    task = Task(problem, budget)
+def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = None) -> Result:
+    problem, budget = task.problem, task.overall
     if task.decided:
         return Result("unsat", reason=VACUOUS)
     reports: list[StageReport] = []
@@ -144,7 +142,7 @@ def run_chain(
             )
     if not budget.expired() and task.stuck and (witness := _by_rounding(task)):
         return Result("sat", witness, reports[-1].name, stages=tuple(reports))
-    reason = "; ".join([*dict.fromkeys(failures), _why_open(task, budget, steps)])
+    reason = "; ".join([*dict.fromkeys(failures), _why_open(task, budget)])
     return Result(
         "timed-out" if budget.expired() else "unknown", reason=reason, stages=tuple(reports)
     )
@@ -173,21 +171,19 @@ def _by_rounding(task: Task) -> tuple[Variable, ...] | None:
     """Within rounding error of a tie, the model may violate what the graph does not."""
     for disjunct in task.open[:4]:
         region = task.problem.region(task.problem.disjuncts.box[[disjunct]])
-        for point in (region.ball[0], region.lower, region.upper):
+        for point in (region.middle, region.lower, region.upper):
             if witness := task.problem.replay(disjunct, point[0]):
                 return witness
     return None
 
 
-def _why_open(task: Task, budget: Budget, steps: Sequence[Step]) -> str:
+def _why_open(task: Task, budget: Budget) -> str:
     problem = task.problem
     left = f"{len(task.open):,} of {len(problem.disjuncts):,} disjuncts are still open"
     region = problem.region(np.unique(problem.disjuncts.box[task.open]))
     unbounded = np.flatnonzero(np.isinf(region.upper - region.lower).any(0))
     if len(unbounded):
-        return (
-            f"{left}: {problem.replay.name_of(unbounded[0])} is unbounded; bound it on both sides"
-        )
+        return f"{left}: {problem.name_of(unbounded[0])} is unbounded; bound it on both sides"
     if budget.expired():
         return f"{left}; try a longer --timeout"
     if task.stuck:

@@ -11,19 +11,31 @@ from polypath.graph import Graph
 from polypath.graph.cone import cone
 from polypath.graph.pairing import pair_networks
 from polypath.inputs import reduce_inputs
-from polypath.model.fidelity import first_difference
+from polypath.model.fidelity import check_fidelity
 from polypath.model.lowering import Lowering, lower
 from polypath.model.tensor import Builder, Tensor, concatenate
-from polypath.problem import Problem
+from polypath.query_problem import QueryProblem
 from polypath.witness import Replay, flatten
-from polypath_specs import Declaration, Disjuncts, InputError, Query, normal_form
+from polypath_specs import Declaration, Disjuncts, Query, normal_form
+from polypath_specs.normal_form import Form
 
 
 def compile_problem(
     query: Query, bindings: Sequence[Binding], rules: Mapping[str, Lowering], rounding: bool = False
-) -> Problem:
+) -> QueryProblem:
     """With `rounding`, the graph also covers the errors of the models' own float arithmetic."""
-    original, forms = normal_form(query)
+    return compile_disjuncts(query, *normal_form(query), bindings, rules, rounding)
+
+
+def compile_disjuncts(
+    query: Query,
+    original: Disjuncts,
+    forms: list[Form],
+    bindings: Sequence[Binding],
+    rules: Mapping[str, Lowering],
+    rounding: bool = False,
+) -> QueryProblem:
+    """The same for any disjuncts over the query's variables."""
     empty = not len(original)
     if empty:  # the models are still checked, on some box
         box, rows = np.zeros((1, len(query.inputs))), np.zeros((1, 0), int)
@@ -54,7 +66,7 @@ def compile_problem(
     if not possible.all():
         kept = np.flatnonzero(possible)
         disjuncts, replay.disjuncts = disjuncts.select(kept), original.select(kept)
-    return Problem(graph, disjuncts, replay, forms)
+    return QueryProblem(graph, disjuncts, replay, forms)
 
 
 def _first_box(disjuncts: Disjuncts) -> np.ndarray:
@@ -85,10 +97,7 @@ def _check_fidelity(
             return _graph_of(binding, _lower_network(binding, builder.tensor(0), rules))
 
         ours = _graph_of(binding, tensors).evaluate(points)[-1]
-        if difference := first_difference(ours, expected, own, rounded):
-            raise InputError(
-                binding.model.source, f"polypath would misread this model: {difference}"
-            )
+        check_fidelity(binding.model, ours, expected, own, rounded)
 
 
 def _graph_of(binding: Binding, tensors: Mapping[Declaration, Tensor]) -> Graph:

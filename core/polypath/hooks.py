@@ -3,8 +3,8 @@
 A plugin is a module named by an entry point in the group `polypath`. It sets `POLYPATH_API` to the
 version it was written for, and marks its functions with `hookimpl`.
 
-Domains, stages and branching rules are given as dataclasses. Their fields are their options, which
-chains set and polypath checks, and the first line of the docstring is their summary. In place of a
+Domains, stages, branching rules and perturbations are given as dataclasses. Their fields are their
+options, which polypath checks, and the first line of the docstring is their summary. In place of a
 class a plugin may give "module:Class", which is then imported only when it is used.
 """
 
@@ -45,6 +45,11 @@ def polypath_lowerings() -> Mapping[str, Callable[..., Any]]:  # type: ignore[em
 @hookspec
 def polypath_activations() -> Mapping[str, Callable[..., Any]]:  # type: ignore[empty-body]
     """Elementwise ONNX operators. Called with the node's attributes, each gives a `Function`."""
+
+
+@hookspec
+def polypath_perturbations() -> Mapping[str, type | str]:  # type: ignore[empty-body]
+    """Classes that follow `polypath.robustness.contextual.Perturbation`."""
 
 
 @hookspec

@@ -1,35 +1,47 @@
-"""A query and its models, compiled into one graph, boxes, and rows over the graph's outputs."""
+"""What stages work on: one graph, regions of its input, and rows over its outputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
-from polypath.bounds import Box
+from polypath.bounds import Ball, Box
 from polypath.graph import Graph
-from polypath.witness import Replay
+from polypath.result import Variable
 from polypath_specs import Disjuncts
-from polypath_specs.normal_form import Form, signed, written_limits
+
+# Given a disjunct and a point, a counterexample at or beside it that the model itself confirms.
+Judge = Callable[[int, np.ndarray], tuple[Variable, ...] | None]
+Row = tuple[int, Fraction, bool]  # an output, its limit, and whether that is strict
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Is there a disjunct d and a point of its box where, for all rows r,
+    """Is there a disjunct d and a point of its region where, for all rows r,
 
-        output[disjuncts.form[d, r]] <= disjuncts.limit[d, r]?
-
-    Boxes are over the graph's inputs, which are the query's inputs that it does not pin.
+    output[disjuncts.form[d, r]] <= disjuncts.limit[d, r]?
     """
 
     graph: Graph
     disjuncts: Disjuncts
-    replay: Replay
-    forms: Sequence[Form]  # what each output stands for
+    replay: Judge
+    ball: Ball | None = field(default=None, kw_only=True)  # if only this part of a box counts
+
+    @classmethod
+    def any_below(
+        cls, graph: Graph, region: Box, outputs: np.ndarray, limit: float, replay: Judge
+    ) -> "Problem":
+        """Does any of these outputs get down to `limit` in one region?"""
+        shape = (len(outputs), 1)
+        rows = (outputs[:, None], np.full(shape, limit), np.zeros(shape, bool))
+        disjuncts = Disjuncts(region.lower, region.upper, np.zeros(len(outputs), int), *rows)
+        return cls(graph, disjuncts, replay, ball=region if isinstance(region, Ball) else None)
 
     def region(self, boxes: np.ndarray) -> Box:
-        return Box(self.disjuncts.lower[boxes], self.disjuncts.upper[boxes])
+        lower, upper = self.disjuncts.lower[boxes], self.disjuncts.upper[boxes]
+        return self.ball.within(lower, upper) if self.ball else Box(lower, upper)
 
     @cached_property
     def free_inputs(self) -> int:
@@ -39,55 +51,30 @@ class Problem:
             (upper - lower > 2e-7 * np.minimum(abs(lower), abs(upper))).sum(1).max(initial=0)
         )
 
-    def on_inputs_alone(self) -> "Problem | None":
-        """Without the rows that mention outputs. None unless every disjunct has some left."""
-        inputs, table = set(self.replay.query.inputs.tolist()), self.disjuncts
-        own = [
-            isinstance(f, tuple) and bool(f) and all(inputs.issuperset(m) for m, _ in f)
-            for f in self.forms
+    @property
+    def variables(self) -> int:
+        """How many the question had as it was asked."""
+        return self.graph.inputs + self.graph.outputs
+
+    def name_of(self, graph_input: int) -> str:
+        return f"input {graph_input}"
+
+    def exactly(self, disjunct: int) -> tuple[np.ndarray, np.ndarray, list[Row]]:
+        """Its box and its rows, in rational numbers."""
+        table, box = self.disjuncts, self.disjuncts.box[disjunct]
+        lower, upper = (
+            np.array(list(map(Fraction, end[box]))) for end in (table.lower, table.upper)
+        )
+        columns = (part[disjunct].tolist() for part in (table.form, table.limit, table.strict))
+        rows = [
+            (k, Fraction(c), strict) for k, c, strict in zip(*columns, strict=True) if c < np.inf
         ]
-        limit = np.where(np.array(own)[table.form], table.limit, np.inf)
-        kept = np.isfinite(limit).any(1).all()
-        return replace(self, disjuncts=replace(table, limit=limit)) if kept else None
+        return lower, upper, rows
 
     def refutes(self, which: np.ndarray, lower: np.ndarray) -> np.ndarray:
         """Whether lower bounds (count, rows) on their rows rule out each of these disjuncts."""
         limit, strict = self.disjuncts.limit[which], self.disjuncts.strict[which]
         return ((lower > limit) | (strict & (lower == limit))).any(1)
-
-    @cached_property
-    def _written(self) -> dict[tuple[Form, float], Fraction]:
-        return written_limits(self.replay.query)
-
-    def exactly(
-        self, disjunct: int
-    ) -> tuple[np.ndarray, np.ndarray, list[tuple[int, Fraction, bool]]]:
-        """Its box, and its rows as (output, limit, strict), with decimals as they were written."""
-        table, replay, ends = self.disjuncts, self.replay, []
-        box, free = table.box[disjunct], replay.inputs.free
-        stated = (replay.disjuncts.lower, replay.disjuncts.upper)
-        for sign, own, query_ends in zip((-1, 1), (table.lower, table.upper), stated, strict=True):
-            end = [Fraction(value) for value in sign * own[box]]
-            for i, column in enumerate(free):
-                key = (
-                    signed(int(replay.query.inputs[column]), sign),
-                    sign * query_ends[replay.disjuncts.box[disjunct], column],
-                )
-                if replay.inputs.anchor.max() < 0 and end[i] == key[1] and key in self._written:
-                    nearest = np.asarray(key[1]).astype(
-                        replay.inputs.dtypes[column]
-                    )  # see `_widen`
-                    end[i] = min(end[i], max(self._written[key], Fraction(float(nearest))))
-            ends.append(sign * np.array(end))
-        rows = zip(
-            *(part[disjunct].tolist() for part in (table.form, table.limit, table.strict)),
-            strict=True,
-        )
-        written = self._written if replay.inputs.anchor.max() < 0 else {}
-        limits = [
-            (k, written.get((self.forms[k], limit), limit), strict) for k, limit, strict in rows
-        ]
-        return ends[0], ends[1], [(k, Fraction(c), strict) for k, c, strict in limits if c < np.inf]
 
     def violation(self, which: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """(count, rows) by how much the outputs (count, outputs) miss each row."""

@@ -14,7 +14,7 @@ from polypath import hooks
 from polypath.options import configure
 from polypath_specs import InputError
 
-KINDS = ("domains", "stages", "branching_rules", "lowerings", "activations", "presets", "commands")
+KINDS = [name.removeprefix("polypath_") for name in vars(hooks) if name.startswith("polypath_")]
 
 
 class PluginError(InputError):

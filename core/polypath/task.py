@@ -59,6 +59,11 @@ class Task:
     def decided(self) -> bool:
         return bool(self.witness) or not len(self.open)
 
+    def asking(self, problem: Problem, budget: Budget) -> "Task":
+        """A task with other rows over the same graph and boxes, which keeps what was learnt."""
+        learnt = {"_known": self._known, "_condensed": self._condensed, "_versions": self._versions}
+        return Task(problem, budget, rests_on=self.rests_on, **learnt)  # type: ignore[arg-type]
+
     def snapshot(self) -> tuple[Any, ...]:
         return self.open, dict(self._known)
 

@@ -27,9 +27,6 @@ class Replay:
         self.query, self.bindings, self.disjuncts, self.inputs = query, bindings, disjuncts, inputs
         self.runtimes = [Runtime(binding.model, binding.tensors) for binding in bindings]
 
-    def name_of(self, graph_input: int) -> str:
-        return self.query.name_of(self.query.inputs[self.inputs.free[graph_input]])
-
     def __call__(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...] | None:
         """The assignment, if the query as written holds at or right beside the point."""
         order, tried = self.query.declarations, None

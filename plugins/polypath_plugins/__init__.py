@@ -69,6 +69,11 @@ def polypath_activations() -> dict[str, Callable[..., Any]]:
 
 
 @hookimpl
+def polypath_perturbations() -> dict[str, str]:
+    return _lazily({name.lower(): f"perturbations:{name}" for name in ("Haze", "Contrast", "Blur")})
+
+
+@hookimpl
 def polypath_presets() -> dict[str, str]:
     files = sorted(Path(__file__).with_name("presets").glob("*.toml"))
     return {file.stem: file.read_text("utf-8") for file in files}

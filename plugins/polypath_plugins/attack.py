@@ -93,7 +93,19 @@ class Attack:
         lower = np.where(np.isinf(region.lower), np.minimum(region.upper, 0) - _REACH, region.lower)
         upper = np.where(np.isinf(region.upper), np.maximum(lower, 0) + _REACH, region.upper)
         origin, width = lower.astype(np.float32), (upper - lower).astype(np.float32)
-        position = self._starts(task, which, origin, width, random)
+        ball = problem.ball and region.map(lambda array: array.astype(np.float32))
+
+        def lowest(gradient: np.ndarray) -> np.ndarray:
+            """The position in the ball where a linear function of the position is least."""
+            assert ball
+            return (ball.corner(gradient / (width + 1e-30)) - origin) / (width + 1e-30)
+
+        if ball:
+            position = (ball.middle - origin) / (width + 1e-30)
+            aside = lowest(random.standard_normal(width.shape, np.float32)) - position
+            position += aside * random.random((len(which), 1), np.float32) ** 2
+        else:
+            position = self._starts(task, which, origin, width, random)
         best, least = position.copy(), np.full(len(which), np.inf)
         rates = np.geomspace(1, 1 / max(3, self.steps), self.steps, dtype=np.float32)
         # Runs differ in their stride, and in how many of a conjunction's rows they chase at once.
@@ -116,6 +128,9 @@ class Attack:
             gradient = graph.gradient(values, weights) * width
             momentum *= 0.5
             momentum += gradient / (np.abs(gradient).mean(1, keepdims=True) + 1e-30)
-            position -= rate * stride * np.sign(momentum)
+            if ball:  # a step towards a point of it needs no projection (Frank and Wolfe)
+                position += np.minimum(rate * stride, 1) * (lowest(momentum) - position)
+            else:
+                position -= rate * stride * np.sign(momentum)
             np.clip(position, 0, 1, out=position)
         return np.where(best == 1, upper, lower + best * (upper - lower)), least

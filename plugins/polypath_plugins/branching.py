@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polypath.bounds import Relaxed, substitute
-from polypath.graph import Activation, Linear
-from polypath.graph.nodes import accumulate
+from polypath.graph import Activation
 
 
 @dataclass(frozen=True)
@@ -29,18 +28,13 @@ class Influence:
         graph, width = relaxed.graph, relaxed.region.upper - relaxed.region.lower
         knobs = {index: part.knob("area") for index, part in relaxed.relaxations.items()}
         slope = substitute(relaxed, {graph.output: rows.copy()}, knobs).coefficients.get(0, 0)
-        pending = {graph.output: np.abs(rows)}  # bounds the gradient through the live neurons
-        for index in range(graph.output, 0, -1):
-            node = graph.nodes[index]
-            if (a := pending.pop(index, None)) is None:
-                continue
-            if isinstance(node, Linear):
-                for source, operator in node.terms:
-                    accumulate(pending, source, operator.absolute.T(a))
-            elif isinstance(node, Activation):
-                steepest = relaxed.relaxations[index].steepest
-                accumulate(pending, node.source, np.tile(a, node.function.arity) * steepest)
-        return _normalised(np.abs(slope) * width) / 2 + _normalised(pending.get(0, 0) * width)
+
+        def through(index: int, node: Activation, a: np.ndarray) -> np.ndarray:
+            return np.tile(a, node.function.arity) * relaxed.relaxations[index].steepest
+
+        # This bounds the gradient through the live neurons.
+        steepest = graph.backward(np.abs(rows), through, lambda _, op, a: op.absolute.T(a))
+        return _normalised(np.abs(slope) * width) / 2 + _normalised(steepest * width)
 
 
 @dataclass(frozen=True)

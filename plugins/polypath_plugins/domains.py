@@ -102,8 +102,8 @@ class MultiPath:
         def forget(relaxed: Relaxed, node: int) -> None:
             """The published methods make no use of the forward bounds."""
             if not self.screen:
-                nothing = np.full_like(relaxed.bounds[node].lower, np.inf)
-                relaxed.bounds[node] = batch.known.get(node, Interval(-nothing, nothing))
+                anything = Interval.everything(relaxed.bounds[node].lower.shape, relaxed.dtype)
+                relaxed.bounds[node] = batch.known.get(node, anything)
 
         def refine(relaxed: Relaxed, node: int) -> Interval:
             if is_affine(graph, node):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Relaxed
+from polypath.bounds import Ball, Relaxed
 from polypath.graph import RELU, Activation, Linear
 
 
@@ -63,6 +63,19 @@ class Encoding:
         self.entries = [tuple(map(np.concatenate, zip(*self.entries, strict=True)))]
         rows, variables, weights = self.entries[0]
         return rows, variables, weights
+
+    def add_ball(self, ball: Ball) -> None:
+        """Each input spends at least some tangents of |step|^p. That is exact for p = 1."""
+        x, centre, whole = self.variables[0], ball.centre[0], ball.radius**ball.norm
+        spent = self.add_variables(np.zeros(len(x)), np.full(len(x), whole))
+        steps = ball.radius * np.geomspace(1, 0.1 / len(x) ** 0.5, 30 if len(x) <= 32 else 6)
+        tangents = [(1.0, 0.0)] if ball.norm == 1 else [(2 * step, step**2) for step in steps]
+        for slope, drop in tangents:
+            error = rounding.gamma(2) * (slope * np.abs(centre) + drop + whole)
+            for own in (slope, -slope):
+                self.add_rows([(spent, 1.0), (x, -own)], -own * centre - drop, error=error)
+        row = self.add_rows([(spent[:1], 1.0)], most=whole, error=rounding.gamma(0) * whole)
+        self.add_entries(np.full(len(x) - 1, row), spent[1:], np.ones(len(x) - 1))
 
     def add_linear(self, relaxed: Relaxed, index: int) -> None:
         node = relaxed.graph.nodes[index]
@@ -120,6 +133,8 @@ class Encoding:
                 self.variables[0] = self.add_variables(
                     relaxed.region.lower[0], relaxed.region.upper[0]
                 )
+                if isinstance(relaxed.region, Ball):
+                    self.add_ball(relaxed.region)
             elif index in relaxed.graph.activations:
                 self.add_activation(relaxed, index, exact)
             else:

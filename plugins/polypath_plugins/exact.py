@@ -13,11 +13,11 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds import Relaxed
 from polypath.graph import RELU, Activation, Linear
+from polypath.problem import Row
 from polypath.resources import Budget
 from polypath.task import Declined, Task
 from polypath_plugins.simplex import maximise
 
-Row = tuple[int, Fraction, bool]  # an output, its limit, and whether that is strict
 Form = np.ndarray  # of Fractions: a coefficient for each input, and then a constant
 
 rational = np.vectorize(Fraction, otypes=[object])
@@ -32,12 +32,12 @@ class Exact:
     max_variables: int = 20_000
 
     def run(self, task: Task) -> None:
-        if len(task.open) > 100 or task.problem.replay.query.size > self.max_variables:
+        if len(task.open) > 100 or task.problem.variables > self.max_variables:
             raise Declined("the query is too large")
         for box, members in task.by_box():
             relaxed = task.relaxed(box)
             region, pairs = relaxed.region, zip(task.graph.nodes, relaxed.slack or (), strict=True)
-            if not np.isfinite(region.upper - region.lower).all():
+            if not region.is_bounded:
                 raise Declined("an input is unbounded")
             if any(
                 getattr(n, "ceiling", np.inf) < np.inf and not np.isfinite(s).all()

@@ -40,7 +40,7 @@ class InputSplit:
 
     def run(self, task: Task) -> None:
         region = task.problem.region(np.unique(task.problem.disjuncts.box[task.open]))
-        if not np.isfinite(region.upper - region.lower).all():
+        if not region.is_bounded:
             raise Declined("an input is unbounded")
         if (key := repr(replace(self, trial=1))) not in task.memory:
             boxes = task.problem.disjuncts.box[task.open]
@@ -61,6 +61,7 @@ class _Boxes:
         if len(boxes) == 1:
             self.condensed = task.condensed(boxes[0])
             self.graph = self.condensed.graph
+        self.whole = self.condensed.region if self.condensed else self.problem.region(boxes[:1])
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
         if self.condensed:
@@ -76,8 +77,7 @@ class _Boxes:
     def _joined(self, bounds: Bounds, count: int) -> Interval:
         """Side by side, with infinite bounds for any node that has none."""
         for node in self.graph.columns.keys() - bounds.keys():
-            nothing = np.full((count, self.graph.nodes[node].size), np.inf)
-            bounds = bounds | {node: Interval(-nothing, nothing)}
+            bounds = bounds | {node: Interval.everything((count, self.graph.nodes[node].size))}
         return join(self.graph, bounds)
 
     def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
@@ -96,7 +96,7 @@ class _Boxes:
         pairs = Pairs.of(self.problem, batch["disjunct"], region, lower, estimate.forms)
         if len(pairs):
             relaxed = estimate.relaxed or propagate(graph, region, estimate.bounds)
-            pairs = pairs.optimised(self.problem, relaxed, self.settings.steps, budget)
+            pairs = pairs.optimised(self.problem, relaxed, self.whole, self.settings.steps, budget)
         if not len(pairs):
             return Outcome(pick(batch, slice(0)))
         proposals, violation = self._probe(pairs, graph)
@@ -132,8 +132,8 @@ class _Boxes:
         self, pairs: Pairs, graph: Graph
     ) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
         """Try each centre and minimising corner: the proposals, and each pair's least violation."""
-        region, which = pairs.region, np.tile(pairs.disjunct, 2)
-        points = np.vstack([region.ball[0], region.corner(pairs.slope)])
+        region, which = self.whole.within(pairs.lower, pairs.upper), np.tile(pairs.disjunct, 2)
+        points = np.vstack([region.middle, region.corner(pairs.slope)])
         outputs = graph.evaluate(points)[-1]
         violation = self.problem.violation(which, outputs).max(1).reshape(2, -1).min(0)
         which, points = self.problem.promising(which, points, outputs)

@@ -18,7 +18,7 @@ from polypath_plugins.domains import MultiPath
 from polypath_plugins.neuron_clip import Clipper
 from polypath_plugins.phases import Phases
 
-_ROOT_STEPS = 30
+_ROOT_STEPS, _LEAF_STEPS = 30, 100
 
 
 def bounded_condensed(task: Task, box: int) -> Condensed:
@@ -84,7 +84,8 @@ class _Disjuncts:
             small.graph, small.region, rows, settings.branching, settings.candidates
         )
         self.next_lp = time.monotonic() + 0.2 if sum(small.graph.costs) < 50_000 else math.inf
-        self.clipper = Clipper(small.relaxed(), task.overall) if settings.clip else None
+        clip = settings.clip and not task.problem.ball  # a ball has no corner to be confined to
+        self.clipper = Clipper(small.relaxed(), task.overall) if clip else None
 
     def roots(self, disjuncts: np.ndarray) -> Frontier:
         table, small = self.problem.disjuncts, self.small
@@ -141,6 +142,10 @@ class _Disjuncts:
         """By an LP, which is exact once every phase is fixed. Its solution replaces `point`."""
         from polypath_plugins.lp import least_violation
 
+        if self.problem.ball:  # an LP sees only a polytope around it
+            leaf = self.phases.improved(leaf, _LEAF_STEPS, 0, budget)
+            if self.phases.proved(leaf)[0] > 0:
+                return True
         table, disjunct = self.problem.disjuncts, leaf["disjunct"][0, 0]
         found = least_violation(
             self.phases.checked(leaf), table.form[disjunct], table.limit[disjunct], budget

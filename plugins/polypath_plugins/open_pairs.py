@@ -70,18 +70,26 @@ class Pairs:
         coefficients = forms.coefficients[cells].reshape(*constant.shape, -1)
         return pairs.clipped(coefficients, rounding.cast_down(constant, zeros.dtype))
 
-    def clipped(self, coefficients: np.ndarray, constant: np.ndarray) -> Self:
+    def clipped(
+        self, coefficients: np.ndarray, constant: np.ndarray, alive: np.ndarray | bool = True
+    ) -> Self:
         """Cut away where any of these forms (forms, pairs, inputs) is positive."""
-        region, alive = self.region, np.ones(len(self), bool)
+        region, alive = self.region, np.ones(len(self), bool) & alive
         for _ in range(min(2, len(constant))):  # each cut raises the other forms' minima
             room = -region.minimum(coefficients, constant)
             region = region.clip(coefficients, room)
             alive &= ~((room < 0).any(0) | (region.lower > region.upper).any(1))
         return replace(self, lower=region.lower, upper=region.upper)[alive]
 
-    def optimised(self, problem: Problem, relaxed: Relaxed, steps: int, budget: Budget) -> Self:
-        """After a few steps on the last walk's slopes and on the mixture of rows."""
-        relaxed = replace(relaxed.take(self.owner), region=self.region)
+    def optimised(
+        self, problem: Problem, relaxed: Relaxed, whole: Box, steps: int, budget: Budget
+    ) -> Self:
+        """After a few steps on the last walk's slopes and on the mixture of rows.
+
+        Only the `whole` region's part of each box counts.
+        """
+        region = whole.within(self.lower, self.upper)
+        relaxed = replace(relaxed.take(self.owner), region=region)
         form, limit = problem.disjuncts.form[self.disjunct], problem.disjuncts.limit[self.disjunct]
         merit = self.margins
         if limit.shape[1] > 1:  # a row that holds at the centre will not be refuted on its own
@@ -98,9 +106,11 @@ class Pairs:
         )
         pairs = replace(
             self,
+            lower=region.lower,
+            upper=region.upper,
             margin=np.fmax(proved, self.margin),
             weights=rows.multiplier + start.multiplier,
             slope=slope,
             error=found.error + rounding.gamma(slope.shape[1], slope.dtype) * size,
         )
-        return pairs.clipped(slope[None], constant[None])
+        return pairs.clipped(slope[None], constant[None], alive=~(proved > 0))

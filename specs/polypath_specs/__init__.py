@@ -1,6 +1,7 @@
 """VNN-LIB queries: reading them, their normal form, and their truth on given values."""
 
-from polypath_specs.files import InputError, read_bytes, read_text
+from polypath_specs.builder import Property
+from polypath_specs.files import InputError, read_bytes, read_rows, read_text
 from polypath_specs.normal_form import Disjuncts, normal_form
 from polypath_specs.parser import parse_query, read_query
 from polypath_specs.query import Declaration, Network, Query
@@ -11,11 +12,13 @@ __all__ = [
     "Disjuncts",
     "InputError",
     "Network",
+    "Property",
     "Query",
     "holds",
     "normal_form",
     "parse_query",
     "read_bytes",
     "read_query",
+    "read_rows",
     "read_text",
 ]

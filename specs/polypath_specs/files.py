@@ -1,9 +1,12 @@
 """Reading a user's file, and the error that says what is wrong with it."""
 
+import contextlib
+import csv
 import gzip
 import io
 import os
 import zlib
+from collections.abc import Iterator
 
 MAX_BYTES = 2**31 - 1  # what protobuf can address
 MAX_TEXT_BYTES = 2**28
@@ -48,3 +51,24 @@ def read_text(path: FilePath) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(path, "not UTF-8 text; save the file as UTF-8", line) from None
+
+
+def read_rows(path: FilePath) -> Iterator[tuple[int, list[str]]]:
+    """A CSV file's line numbers and stripped cells, without blank rows and comments."""
+    reader = csv.reader(io.StringIO(read_text(path), newline=""), skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = list(map(str.strip, row))
+            if any(cells) and not cells[0].startswith("#"):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(path, str(error), reader.line_num) from None
+
+
+@contextlib.contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """A file or folder that cannot be written is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(error.filename or path, error.strerror or str(error)) from None

@@ -1,14 +1,12 @@
 """Instance lists, and the verdicts expected of them."""
 
 import ast
-import csv
-import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from polypath_specs import InputError, read_text
+from polypath_specs import InputError, read_rows
 
 _VERDICTS = {"holds": "unsat", "violated": "sat"} | {
     word: word for word in ("sat", "unsat", "error")
@@ -52,23 +50,11 @@ def read_instances(paths: Sequence[Path], timeout: float | None = None) -> list[
     return [instance for file in files.values() for instance in _read_list(file, timeout)]
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Line numbers and stripped cells, without blank rows and comments."""
-    reader = csv.reader(io.StringIO(read_text(path), newline=""), skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells) and not cells[0].startswith("#"):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(path, str(error), reader.line_num) from None
-
-
 def _read_list(path: Path, timeout: float | None) -> list[Instance]:
     folder = path.resolve().parent
     category = folder.parent.name if folder.name in ("1.0", "2.0") else folder.name
     expected, instances = _read_expected(path.with_name("expected.csv")), []
-    for count, (line, cells) in enumerate(_rows(path)):
+    for count, (line, cells) in enumerate(read_rows(path)):
         if len(cells) < 2 or not all(cells[:2]) or any(cells[3:]):
             raise InputError(path, "expected onnx,vnnlib,timeout, separated by commas", line)
         onnx, vnnlib, listed = (*cells, "")[:3]
@@ -109,7 +95,7 @@ def _key(*cells: str) -> tuple[str, ...]:
 def _read_expected(path: Path) -> dict[tuple[str, ...], str]:
     """The columns are onnx, vnnlib and verdict, unless a header puts them elsewhere."""
     verdicts, names, columns = {}, ("onnx", "vnnlib", "verdict"), [0, 1, 2]
-    for line, cells in _rows(path) if path.exists() else ():
+    for line, cells in read_rows(path) if path.exists() else ():
         if set(names) <= set(lowered := [cell.lower() for cell in cells]):
             columns = [lowered.index(name) for name in names]
         elif len(cells) <= max(columns) or lowered[columns[2]] not in (*_VERDICTS, *_UNDECIDED):

@@ -77,7 +77,7 @@ def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed
         bounds = bounds | {node: cheap[node] for node in missing}
     bounds = {node: bounds[node] for node in graph.bounded}
     origin = {node: origin[node] for node in (0, *graph.bounded)}
-    return Condensed(graph, region, bounds, origin, relaxed.region.ball[0][0])
+    return Condensed(graph, region, bounds, origin, relaxed.region.middle[0])
 
 
 def _cost(graph: Graph, cut: int, unstable: dict[int, np.ndarray]) -> float:

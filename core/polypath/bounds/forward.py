@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from polypath import rounding
+from polypath.bounds.backward import tighten_paths
+from polypath.bounds.ball import Ball
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Graph, Linear
+from polypath.resources import Budget
 
 # Given the graph relaxed up to a node that has its cheap bounds, returns better ones.
 Refine = Callable[[Relaxed, int], Interval]
@@ -44,11 +47,13 @@ def propagate(
                 centre, spread = form.affine[0], form.spread
                 size = np.abs(centre) + spread
                 spread = spread + rounding.gamma(symbols, size.dtype) * size
-                everything = Interval(*np.array([-np.inf, np.inf], size.dtype))
-                cheap = Interval(centre - spread, centre + spread).meet(
-                    known.get(index, everything)
-                )
-                relaxed.set_bounds(index, cheap)
+                earlier = known.get(index, Interval.everything((), size.dtype))
+                relaxed.set_bounds(index, Interval(centre - spread, centre + spread).meet(earlier))
+                if isinstance(region, Ball) and not (relaxed.relaxations or index in known):
+                    # Intervals see only the ball's box, but the first layer can be had exactly.
+                    every = np.ones(size.shape, bool)
+                    exact = tighten_paths(relaxed, index, every, ["area"], Budget())
+                    relaxed.set_bounds(index, exact)
                 if refine and index != graph.output and not node.is_copy:
                     relaxed.doubt[index] = form.radius
                     relaxed.set_bounds(index, refine(relaxed, index))

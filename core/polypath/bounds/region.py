@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class Interval(NamedTuple):
         if other is None:
             return self
         return Interval(np.fmax(self.lower, other.lower), np.fmin(self.upper, other.upper))
+
+    @classmethod
+    def everything(cls, shape: tuple[int, ...], dtype: Any = np.float64) -> "Interval":
+        return cls(np.full(shape, -np.inf, dtype), np.full(shape, np.inf, dtype))
 
     @property
     def magnitude(self) -> np.ndarray:
@@ -54,6 +58,23 @@ class Box:
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Box":
         return Box(function(self.lower), function(self.upper))
+
+    def within(self, lower: np.ndarray, upper: np.ndarray) -> "Box":
+        """What these smaller boxes hold of a single region. An empty one has crossed ends."""
+        return Box(lower, upper)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.upper - self.lower).all())
+
+    @property
+    def middle(self) -> np.ndarray:
+        """A point well inside each region."""
+        return self.ball[0]
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """A point of each region that is close to the given one. It is for steering."""
+        return np.clip(points, self.lower, self.upper)
 
     @cached_property
     def ball(self) -> tuple[np.ndarray, np.ndarray]:

@@ -19,12 +19,13 @@ _NEWEST_OPSET = 28
 
 
 def plugins() -> None:
-    """List the stages, domains, branching rules and presets, with their options."""
+    """List the stages, domains, branching rules, perturbations and presets, with their options."""
     registry = installed_plugins()
     titles = {
         "stages": "Stages",
         "domains": "Domains (each is also a stage)",
         "branching_rules": "Branching rules",
+        "perturbations": "Perturbations",
     }
     for kind, title in titles.items():
         print(title)

@@ -7,18 +7,16 @@ from typing import Annotated
 import typer
 
 from polypath.api import installed_plugins
-from polypath.cli import about, bench, verify
 from polypath.cli.supervisor import leave
 from polypath.registry import Entry, PluginError
 from polypath.version import __version__
 from polypath_specs import InputError
 
 _BUILT_IN = {
-    "verify": verify.verify,
-    "bench": bench.bench,
-    "inspect": about.inspect,
-    "plugins": about.plugins,
-    "supports": about.supports,
+    "verify": "verify",
+    **dict.fromkeys(["radius", "bounds", "context", "clever", "lipschitz"], "robustness"),
+    "bench": "bench",
+    **dict.fromkeys(["inspect", "plugins", "supports"], "about"),
 }
 
 
@@ -38,7 +36,7 @@ def _top(
 def build(chosen: str = "") -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True)(_top)
-    commands = {name: Entry("polypath", command) for name, command in _BUILT_IN.items()}
+    commands = {n: Entry("polypath", f"polypath.cli.{m}:{n}") for n, m in _BUILT_IN.items()}
     for name, entry in installed_plugins().entries["commands"].items():
         if commands.setdefault(name, entry) is not entry:
             raise PluginError(entry.plugin, f"the command {name!r} is taken by polypath")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from polypath.cli.verify import Arithmetic, Chain
+from polypath.cli.options import Arithmetic, Chain
 
 
 def bench(

@@ -14,22 +14,14 @@ import typer
 
 from polypath import api
 from polypath.chain import Progress
+from polypath.cli.options import Arithmetic, Chain, Cores
 from polypath.cli.supervisor import supervised
 from polypath.model.schema import to_tensor
 from polypath.resources import confine
 from polypath.result import Result, StageReport
 from polypath.version import STARTED
 from polypath_specs import InputError
-
-Chain = Annotated[
-    str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
-]
-Arithmetic = Annotated[
-    api.Arithmetic,
-    typer.Option(
-        help="declared: a float32 query's proof covers the model's rounding. real: it need not."
-    ),
-]
+from polypath_specs.files import blaming
 
 
 def verify(
@@ -43,7 +35,7 @@ def verify(
     ] = None,
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
-    cores: Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")] = None,
+    cores: Cores = None,
     memory: Annotated[
         int | None, typer.Option(metavar="MB", min=1, help="[default: most of what is free]")
     ] = None,
@@ -63,7 +55,7 @@ def verify(
         timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
     with supervised(timeout, lambda result: _show(result, as_json)), _display() as progress:
         budget = confine(memory and memory << 20)
-        networks = _networks(network)
+        networks = named_networks(network)
         result = api.verify(
             query,
             networks,
@@ -79,7 +71,7 @@ def verify(
     _show(result, as_json, assignment=not serialise_assignments)
 
 
-def _networks(arguments: list[str]) -> api.Networks:
+def named_networks(arguments: list[str]) -> api.Networks:
     """A path may hold `=` too, so an argument that names a file is taken whole."""
     named: dict[str, str] = {}
     for argument in arguments:
@@ -112,13 +104,11 @@ def _show(result: Result, as_json: bool, assignment: bool = True) -> None:
 
 
 def _serialise(result: Result, folder: Path) -> None:
-    try:
+    with blaming(folder):
         for variable in result.witness:
             folder.mkdir(parents=True, exist_ok=True)
             tensor = to_tensor(variable.value, variable.name)
             (folder / f"{variable.name}.pb").write_bytes(tensor.SerializeToString())
-    except OSError as error:
-        raise InputError(folder, error.strerror or str(error)) from None
 
 
 @contextlib.contextmanager

@@ -50,11 +50,20 @@ class Curve(Function):
     def is_exact(self) -> bool:
         return self.derivative is flat
 
+    @property
+    def is_sharp(self) -> bool:
+        return self.sharp
+
     def value(self, z: np.ndarray) -> np.ndarray:
         return self.formula(z).astype(z.dtype, copy=False)
 
     def gradient(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
         return a * (self.steering or self.derivative)(z).astype(z.dtype, copy=False)
+
+    def chained(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        if self.is_exact:
+            return self.gradient(z, a)
+        return a * self.derivative(z).astype(z.dtype, copy=False)
 
     def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         _, (least, most) = self._lines(lower, upper, flat=True)
@@ -69,6 +78,24 @@ class Curve(Function):
         return Fan.of(
             slopes[:, :, None].astype(lower.dtype), offsets, (lower / 2 + upper / 2)[None]
         )
+
+    def derivatives(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The derivative is monotone between knots, so it is extreme beside one or at an end."""
+        lower = np.maximum(lower, self.least)
+        if self.period:
+            upper = np.minimum(upper, lower + 1.5 * self.period)
+        knots = self._knots(lower)
+        beside = 4 * rounding.EPSILON * np.abs(knots) + 1e-300
+        left, right = (np.clip(knots + side, lower, upper) for side in (-beside, beside))
+        z = np.concatenate([[lower, upper], left, right])
+        slopes = self.derivative(z)
+        size = np.abs(slopes).max(0) + 1 + np.abs(z).max(0)
+        rise = np.abs(self.formula(right) - self.formula(left))
+        jumps = self.sharp & (rise > (right - left + 1e-15) * size).any(0)
+        endless = jumps | (self.pole & (lower <= 0) & (upper >= 0)) | (self.positive & (lower < 0))
+        size = np.where(endless, np.inf, size)
+        terms = 4 * rounding.LIBRARY_ULPS
+        return rounding.down(slopes.min(0), size, terms), rounding.up(slopes.max(0), size, terms)
 
     def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         wide = super().unstable(lower, upper)

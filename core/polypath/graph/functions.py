@@ -87,6 +87,11 @@ class Function(ABC):
         """Whether floating point computes it without error."""
         return False
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether it has a kink or a jump."""
+        return self.is_exact
+
     @abstractmethod
     def value(self, z: np.ndarray) -> np.ndarray: ...
 
@@ -94,12 +99,20 @@ class Function(ABC):
     def gradient(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
         """The gradient of a.f(z) by z. It only steers attacks, so it may be smoothed."""
 
+    def chained(self, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        """The same, but never smoothed where there is a true gradient to go by."""
+        return self.gradient(z, a)
+
     @abstractmethod
     def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bounds on f over the intervals, rounded outwards."""
 
     @abstractmethod
     def relax(self, lower: np.ndarray, upper: np.ndarray) -> Relaxation: ...
+
+    def derivatives(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds on the derivative by each operand over the intervals. A jump has none."""
+        return np.full_like(lower, -np.inf), np.full_like(lower, np.inf)
 
     def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """Where tighter bounds on z would give a tighter relaxation."""

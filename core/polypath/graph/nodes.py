@@ -1,7 +1,7 @@
 """A network as a list of flat vectors, each computed from earlier ones."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -122,6 +122,13 @@ class Activation:
 Node = Input | Linear | Activation
 
 
+def renumbered(node: Node, numbers: Mapping[int, int] | Sequence[int]) -> Node:
+    """The node, reading from its sources' new numbers."""
+    if isinstance(node, Linear):
+        return replace(node, terms=tuple((numbers[s], operator) for s, operator in node.terms))
+    return replace(node, source=numbers[node.source]) if isinstance(node, Activation) else node
+
+
 class Graph:
     """Node 0 is the input, and the last node, always Linear, is the output."""
 
@@ -194,6 +201,11 @@ class Graph:
         """The graph in float32, which is twice as fast and has larger error terms."""
         return Graph([node.single if isinstance(node, Linear) else node for node in self.nodes])
 
+    def then(self, other: "Graph") -> "Graph":
+        """This graph's output as the other's input."""
+        numbers = range(self.output, self.output + len(other.nodes))
+        return Graph([*self.nodes, *(renumbered(node, numbers) for node in other.nodes[1:])])
+
     def evaluate(self, x: np.ndarray) -> list[np.ndarray]:
         """The value of every node at the points `x` (points, inputs)."""
         values = [x]
@@ -206,7 +218,18 @@ class Graph:
         return values
 
     def gradient(self, values: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
-        """The gradient of `rows` (points, outputs) times the output, at evaluated points."""
+        """The gradient of `rows` (..., points, outputs) times the output, at evaluated points."""
+        return self.backward(
+            rows, lambda index, node, a: node.function.gradient(values[node.source], a)
+        )
+
+    def backward(
+        self,
+        rows: np.ndarray,
+        through: Callable[[int, Activation, np.ndarray], np.ndarray],
+        transposed: Callable[[Linear, Operator, np.ndarray], np.ndarray] = lambda _, op, a: op.T(a),
+    ) -> np.ndarray:
+        """The chain rule from the output to the input, with a step given for each kind of node."""
         pending = {self.output: rows}
         for index in range(self.output, 0, -1):
             node = self.nodes[index]
@@ -214,10 +237,10 @@ class Graph:
                 continue
             if isinstance(node, Linear):
                 for source, operator in node.terms:
-                    accumulate(pending, source, operator.T(a))
+                    accumulate(pending, source, transposed(node, operator, a))
             elif isinstance(node, Activation):
-                accumulate(pending, node.source, node.function.gradient(values[node.source], a))
-        return pending[0] if pending else np.zeros_like(values[0])
+                accumulate(pending, node.source, through(index, node, a))
+        return pending[0] if pending else np.zeros((*rows.shape[:-1], self.inputs), rows.dtype)
 
 
 def accumulate(pending: dict[int, np.ndarray], node: int, part: np.ndarray) -> None:

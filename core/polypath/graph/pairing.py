@@ -6,14 +6,13 @@ the difference of their inputs (the idea of ReluDiff).
 """
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
 from polypath import rounding
 from polypath.graph.fan import Fan
 from polypath.graph.functions import Function
-from polypath.graph.nodes import Activation, Graph, Linear, Node
+from polypath.graph.nodes import Activation, Graph, Linear, Node, renumbered
 from polypath.graph.operators import Sparse
 from polypath.graph.relu import RELU
 
@@ -107,11 +106,7 @@ def pair_networks(graph: Graph, lower: np.ndarray, upper: np.ndarray) -> Graph:
         return len(nodes) - 1
 
     for index, node in enumerate(graph.nodes):
-        if isinstance(node, Linear):
-            nodes.append(
-                replace(node, terms=tuple((new[s], operator) for s, operator in node.terms))
-            )
-        elif isinstance(node, Activation) and index in partners:
+        if isinstance(node, Activation) and index in partners:
             partner, size = partners[index], node.size
             operands = add_sum(
                 size,
@@ -121,8 +116,6 @@ def pair_networks(graph: Graph, lower: np.ndarray, upper: np.ndarray) -> Graph:
             nodes.append(Activation(operands, DIFFERENCE, size))
             add_sum(size, (new[partner], [1]), (len(nodes) - 1, [1]))
         else:
-            nodes.append(
-                replace(node, source=new[node.source]) if isinstance(node, Activation) else node
-            )
+            nodes.append(renumbered(node, new))
         new[index] = len(nodes) - 1
     return Graph(nodes)

@@ -28,6 +28,10 @@ class Product(Function):
         corners = _corners(*np.split(np.stack([lower, upper]), 2, -1))
         return rounding.down(corners.min(0)), rounding.up(corners.max(0))
 
+    def derivatives(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        half = lower.shape[-1] // 2
+        return np.roll(lower, half, -1), np.roll(upper, half, -1)
+
     def relax(self, lower: np.ndarray, upper: np.ndarray) -> Fan:
         """McCormick's planes, and the plane halfway between each pair.
 

@@ -84,6 +84,10 @@ class Relu(Function):
         offset += (most - least) * rounding.underflow(lower.dtype)
         return Triangle(least, most, slope, offset)
 
+    def derivatives(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        triangle = self.relax(lower, upper)
+        return triangle.least, triangle.most
+
     def unstable(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         return (lower < 0) & (upper > 0)
 

@@ -6,12 +6,18 @@ import numpy as np
 
 from polypath.bounds import Box, propagate
 from polypath.graph import Graph
+from polypath.model.files import Model
+from polypath_specs import InputError
 
 
-def first_difference(
-    ours: np.ndarray, expected: np.ndarray, points: np.ndarray, rounded: Callable[[], Graph]
-) -> str | None:
-    """Where our outputs at `points` (count, inputs) are not the `expected` ones.
+def check_fidelity(
+    model: Model,
+    ours: np.ndarray,
+    expected: np.ndarray,
+    points: np.ndarray,
+    rounded: Callable[[], Graph],
+) -> None:
+    """Refuse the model unless our outputs at `points` (count, inputs) are the `expected` ones.
 
     Cancellation, or a jump, can make much of the model's own rounding. So a difference counts only
     if it also escapes the bounds of a graph that covers that rounding, which `rounded` makes.
@@ -24,7 +30,7 @@ def first_difference(
         graph = rounded()
         lower, upper = propagate(graph, Box(points, points), {}).bounds[graph.output]
         differs &= (expected < lower - tolerance) | (expected > upper + tolerance)
-    if not differs.any():
-        return None
-    cell = tuple(np.argwhere(differs)[0])
-    return f"output {cell[1]} is {ours[cell]:.6g}, but onnxruntime gives {expected[cell]:.6g}"
+    if differs.any():
+        cell = tuple(np.argwhere(differs)[0])
+        values = f"output {cell[1]} is {ours[cell]:.6g}, but onnxruntime gives {expected[cell]:.6g}"
+        raise InputError(model.source, f"polypath would misread this model: {values}")

@@ -33,6 +33,10 @@ class Model:
     source: str
     proto: "proto.ModelProto"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would import all of `onnx` to find the message's class."""
+        return _restore, (self.source, self.proto.SerializeToString())
+
     @cached_property
     def inputs(self) -> list[Port]:
         """Old files list their weights as inputs too; those do not count."""
@@ -58,6 +62,10 @@ class Model:
         return Port(info.name, dtype, shape if tensor.HasField("shape") else None)
 
 
+def _restore(source: str, data: bytes) -> Model:
+    return Model(source, proto.ModelProto.FromString(data))
+
+
 def read_model(path: FilePath) -> Model:
     """Read `.onnx` or `.nnet`, either of them perhaps gzipped."""
     if os.fspath(path).lower().removesuffix(".gz").endswith(".nnet"):
@@ -69,21 +77,27 @@ def read_model(path: FilePath) -> Model:
         pointer = data.startswith(b"version https://git-lfs")
         cause = "a Git LFS pointer; fetch the model" if pointer else "damaged, or not an ONNX model"
         raise InputError(path, cause) from None
+    return checked_model(str(path), model, MAX_BYTES - len(data))
+
+
+def checked_model(source: str, model: "proto.ModelProto", room: int = 0) -> Model:
+    """With local functions inlined, and up to `room` bytes of external data read into it."""
     if not model.graph.output:
-        raise InputError(path, "not an ONNX model: it has no graph")
+        raise InputError(source, "not an ONNX model: it has no graph")
     constants = [a.t for node in model.graph.node for a in node.attribute if a.HasField("t")]
-    budget = MAX_BYTES - len(data)
     for tensor in (*model.graph.initializer, *constants):
         if tensor.data_location == proto.TensorProto.EXTERNAL:
-            budget -= _load_external(tensor, Path(path), budget)
+            if not room:
+                raise InputError(source, f"the external data of {tensor.name} is not loaded")
+            room -= _load_external(tensor, Path(source), room)
     if model.functions:
         from onnx.inliner import inline_local_functions
 
         try:
             model = inline_local_functions(model)
         except (RuntimeError, ValueError) as error:
-            raise InputError(path, f"its local functions cannot be inlined: {error}") from None
-    return Model(str(path), model)
+            raise InputError(source, f"its local functions cannot be inlined: {error}") from None
+    return Model(source, model)
 
 
 def _load_external(tensor: "proto.TensorProto", model: Path, budget: int) -> int:

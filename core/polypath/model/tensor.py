@@ -26,6 +26,7 @@ from polypath.graph import (
     Sparse,
 )
 from polypath.graph.curves import power
+from polypath.graph.nodes import renumbered
 from polypath.graph.product import PRODUCT
 from polypath.model import expressions
 from polypath.model.expressions import exactly
@@ -103,14 +104,7 @@ class Builder:
             if number in needed:
                 needed.update(nodes[number].sources)
         new = {old: position for position, old in enumerate(sorted(needed))}
-        kept = []
-        for node in map(nodes.__getitem__, new):
-            if isinstance(node, Linear):
-                node = replace(node, terms=tuple((new[s], operator) for s, operator in node.terms))
-            elif isinstance(node, Activation):
-                node = replace(node, source=new[node.source])
-            kept.append(node)
-        return Graph(kept)
+        return Graph([renumbered(nodes[old], new) for old in new])
 
 
 class Tensor:

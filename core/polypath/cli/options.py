@@ -1,0 +1,42 @@
+"""Options that several commands share, plugins' commands among them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from polypath import api
+
+Chain = Annotated[
+    str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
+]
+Arithmetic = Annotated[
+    api.Arithmetic,
+    typer.Option(
+        help="declared: a float32 query's proof covers the model's rounding. real: it need not."
+    ),
+]
+Cores = Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write one self-contained page.")
+]
+Inputs = Annotated[
+    list[Path],
+    typer.Option(
+        metavar="FILE|FOLDER",
+        help=".npy, .npz, CSV, IDX, an image, or a folder of images or of class folders.",
+    ),
+]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE|first|last|7,2,1",
+        help="[default: those of the inputs, or else the model's predictions]",
+    ),
+]
+Clip = Annotated[
+    tuple[float, float] | None,
+    typer.Option(metavar="LOW HIGH", help="The range of an input; for images, black and white."),
+]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the first N inputs.")]
+Norm = Annotated[Literal["inf", "2", "1"], typer.Option(help="How distance is measured.")]

@@ -1,0 +1,138 @@
+"""The commands that say how robust a model is around given inputs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import polypath
+from polypath.cli.options import Chain, Norm
+from polypath.cli.studies import study_command
+from polypath.cli.verify import named_networks
+from polypath_specs import InputError
+
+_Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=".onnx or .nnet files.")]
+_Target = Annotated[int | None, typer.Option(metavar="K", help="Only class K is a rival.")]
+_Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="For each input.")]
+_Precision = Annotated[float, typer.Option(metavar="STEP", help="Of what is proved.")]
+
+
+@study_command
+def radius(
+    models: _Models,
+    norm: Norm = "inf",
+    precision: _Precision = 0.001,
+    chain: Chain = "default",
+    target: _Target = None,
+    timeout: _Timeout = 10,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="Give certified accuracy at this radius.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With --epsilon: save VNN-LIB instances.")
+    ] = None,
+    **shared: Any,
+) -> list[Any]:
+    """Certify a radius around each input, and attack it from outside."""
+    shared |= {"norm": norm, "chain": chain, "target": target, "timeout": timeout}
+    if epsilon is not None:
+        return polypath.certify(models, epsilon=epsilon, export=export, **shared)
+    if export:
+        raise InputError("--export", "it needs --epsilon")
+    return polypath.radius(models, precision=precision, **shared)
+
+
+@study_command
+def bounds(
+    models: Annotated[list[str], typer.Argument(metavar="[NAME=]MODEL...")],
+    query: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Over this query's input boxes.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="Within this distance of each of --inputs.")
+    ] = None,
+    norm: Norm = "inf",
+    chain: Annotated[
+        list[str], typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="Repeat it to compare.")
+    ] = ["multipath,slopes"],  # noqa: B006
+    timeout: _Timeout = 10,
+    **shared: Any,
+) -> list[Any]:
+    """Bound every output, over a query's region or around inputs."""
+    if query is None and epsilon is not None:
+        shared |= {"epsilon": epsilon, "norm": norm, "timeout": timeout}
+        return [f for own in chain for f in polypath.input_bounds(models, chain=own, **shared)]
+    if (
+        query is None
+        or epsilon is not None
+        or any(map(shared.pop, ("inputs", "mean", "std", "clip")))
+    ):
+        raise InputError("bounds", "give either --query alone, or --inputs with --epsilon")
+    networks, findings = named_networks(models), []
+    for own in chain:
+        findings.append(
+            polypath.query_bounds(query, networks, chain=own, timeout=timeout, **shared)
+        )
+        shared["progress"](findings[-1], len(findings), len(chain))
+    return findings
+
+
+@study_command
+def clever(
+    models: _Models,
+    norm: Norm = "inf",
+    radius: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="Of the samples. [default: 0.1, 3 or 30 times the range]"),
+    ] = None,
+    batches: Annotated[int, typer.Option(metavar="N", help="Each gives one maximum.")] = 50,
+    samples: Annotated[int, typer.Option(metavar="N", help="In each batch.")] = 64,
+    target: _Target = None,
+    order: Annotated[int, typer.Option(metavar="1|2", help="2 uses the Hessian.")] = 1,
+    transform: Annotated[
+        str | None, typer.Option(metavar="bits=N|jpeg=QUALITY", help="It stands before the model.")
+    ] = None,
+    seed: int = 0,
+    **shared: Any,
+) -> list[Any]:
+    """Estimate the radius by the CLEVER score, which is no certificate."""
+    shared |= {"norm": norm, "radius": radius, "batches": batches, "samples": samples}
+    return polypath.clever(
+        models, target=target, order=order, transform=transform, seed=seed, **shared
+    )
+
+
+@study_command
+def lipschitz(
+    models: _Models,
+    norm: Norm = "inf",
+    epsilon: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="Where it holds. [default: for the largest radius]"),
+    ] = None,
+    chain: Chain = "multipath",
+    target: _Target = None,
+    timeout: _Timeout = 10,
+    **shared: Any,
+) -> list[Any]:
+    """Certify a local Lipschitz constant by Fast-Lip, and the radius that follows."""
+    shared |= {"norm": norm, "chain": chain, "target": target, "timeout": timeout}
+    return polypath.lipschitz(models, epsilon=epsilon, **shared)
+
+
+@study_command
+def context(
+    models: _Models,
+    perturbation: Annotated[
+        list[str], typer.Option(metavar="haze|contrast|blur", help="One or more, or a plugin's.")
+    ],
+    precision: _Precision = 0.002,
+    chain: Chain = "default",
+    prove: Annotated[bool, typer.Option("--prove/--test-only", help="Or only bisect.")] = True,
+    timeout: _Timeout = 10,
+    **shared: Any,
+) -> list[Any]:
+    """Prove how much haze, contrast or blur each image can take."""
+    names = dict.fromkeys(name.strip() for names in perturbation for name in names.split(","))
+    shared |= {"precision": precision, "chain": chain, "prove": prove, "timeout": timeout}
+    return polypath.context(models, perturbation=list(names), **shared)

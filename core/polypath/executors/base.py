@@ -1,0 +1,37 @@
+"""What every executor does."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from polypath.resources import Budget
+
+# Gets an item, and the cores and memory that it may use. A worker receives it once, and keeps it.
+Job = Callable[[Any, Budget], Any]
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands in for the outcome of an item whose worker hung or died."""
+
+    hung: bool
+    seconds: float
+    cause: str
+
+
+class Executor(Protocol):
+    def map(self, job: Job, items: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
+        """Each item with its outcome, as they end. What a job raises is raised here.
+
+        An item comes with the seconds that it may take. Only a few are drawn ahead of their turn.
+        """
+
+
+@dataclass(frozen=True)
+class Here:
+    """One item after the other, in this process."""
+
+    budget: Budget
+
+    def map(self, job: Job, items: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
+        return ((item, job(item, self.budget)) for item, _ in items)

@@ -1,0 +1,66 @@
+"""Files that a study leaves: VNN-COMP instances, and counterexamples."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from polypath.data import Dataset
+from polypath.data.images import encode_png
+from polypath.robustness.classifier import Classifier
+from polypath.robustness.study import Finding
+from polypath_specs import InputError, Property
+from polypath_specs.files import FilePath, blaming
+
+
+def new_folder(path: FilePath) -> Path:
+    folder = Path(path)
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise InputError(folder, "the folder is not empty; choose a new one")
+    return folder
+
+
+def export_instances(
+    path: FilePath,
+    prepared: list[tuple[Classifier, Dataset]],
+    epsilon: float,
+    clip: tuple[float, float] | None,
+    target: int | None,
+    timeout: float,
+) -> None:
+    """The models go along, as they have any normalisation built in."""
+    folder, rows = new_folder(path), []
+    with blaming(folder):
+        for number, (classifier, dataset) in enumerate(prepared):
+            classes, model = classifier.graph.outputs, f"model{number}.onnx"
+            (folder / model).write_bytes(classifier.model.proto.SerializeToString())
+            for index, point in enumerate(dataset.values.astype(classifier.dtype).astype(float)):
+                labels = dataset.labels
+                label = classifier.scores(point).argmax() if labels is None else labels[index]
+                rivals = [k for k in range(classes) if k != label and target in (None, k)]
+                query = Property(len(point), classes)
+                lower, upper = (
+                    np.clip(point + e, *clip or (None, None)) for e in (-epsilon, epsilon)
+                )
+                others, own = query.y[rivals], query.y[label]
+                if rivals:
+                    query.assume(query.x >= lower, query.x <= upper)
+                    query.forbid((others <= own if classifier.argmin else others >= own).any())
+                    rows.append([model, f"model{number}_input{index}.vnnlib", f"{timeout:g}"])
+                    (folder / rows[-1][1]).write_text(str(query), "utf-8")
+        with (folder / "instances.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def save_counterexample(finding: Finding, stem: Path) -> Path | None:
+    """The array is the counterexample. A PNG beside it is for looking at, as it is rounded."""
+    if finding.counterexample is None:
+        return None
+    with blaming(stem):
+        np.save(stem.with_suffix(".npy"), finding.counterexample)
+        if finding.picture:
+            image = finding.picture.image(finding.counterexample)
+            stem.with_suffix(".png").write_bytes(encode_png(image))
+    return stem.with_suffix(".npy")

@@ -1,0 +1,126 @@
+"""Fast-Lip: a certified local Lipschitz constant, from intervals on the gradient."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds import Batch, Bounds, Box, Domain, propagate
+from polypath.bounds.ball import dual_norm
+from polypath.chain import ChainSpec
+from polypath.data import Inputs
+from polypath.graph import Activation, Graph, Linear, Operator
+from polypath.resources import Budget
+from polypath.robustness.classifier import Case
+from polypath.robustness.radii import around, norm_name
+from polypath.robustness.study import (
+    Finding,
+    Measure,
+    Models,
+    Options,
+    prepare,
+    require,
+    steps_of,
+    study,
+)
+from polypath.task import DomainStage, checked_bound
+
+
+def gradient_sizes(graph: Graph, bounds: Bounds) -> np.ndarray:
+    """(outputs, inputs) bounds on the size of each derivative, wherever `bounds` hold.
+
+    The walk carries the centre and the radius of an interval, one after the other.
+    """
+    count, tiny = len(graph.nodes), rounding.underflow()
+
+    def transposed(node: Linear, operator: Operator, a: np.ndarray) -> np.ndarray:
+        factor = rounding.gamma(operator.fan + count) + 2 * node.drift
+        radius = operator.absolute.T(a[1] + factor * (np.abs(a[0]) + a[1])) + operator.fan * tiny
+        return np.stack([operator.T(a[0]), radius])
+
+    def through(_: int, node: Activation, a: np.ndarray) -> np.ndarray:
+        slope, spread = rounding.centre_radius(*node.function.derivatives(*bounds[node.source]))
+        centre, radius = np.tile(a, node.function.arity)
+        size = np.abs(centre) + radius
+        radius = radius * np.abs(slope) + size * spread
+        radius += rounding.gamma(count) * size * (np.abs(slope) + spread) + tiny
+        return np.stack([centre * slope, radius])
+
+    rows = np.stack([np.eye(graph.outputs), np.zeros((graph.outputs, graph.outputs))])
+    centre, radius = graph.backward(rows, through, transposed)
+    return rounding.up(np.abs(centre) + radius)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lipschitz(Finding):
+    norm: str
+    target: int | None = None
+    epsilon: float | None = None  # the radius within which the constant holds
+    lipschitz: float | None = None  # of the label's lead over any rival
+    certified: float | None = None
+
+    @property
+    def bracket(self) -> tuple[float, float]:
+        return self.certified or 0, math.inf
+
+
+@dataclass(frozen=True)
+class _FastLip(Measure):
+    kind = Lipschitz
+    if_misclassified: ClassVar = {"certified": 0.0}
+    domains: list[Domain]
+
+    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+        graph, centre, norm = case.margins, case.point[None], self.settings["norm"]
+        leads = propagate(graph, Box(centre, centre), {}).bounds[graph.output].lower[0]
+
+        def within(epsilon: float) -> dict[str, float]:
+            region, bounds = around(case, epsilon, norm), Bounds()
+            for domain in self.domains:
+                batch = Batch(region, np.zeros((1, 1), int), bounds, budget)
+                bounds = checked_bound(domain, graph, batch).bounds
+            sizes = gradient_sizes(graph, propagate(graph, region, bounds).bounds)
+            steepest = dual_norm(sizes + 1e-150, float(norm))  # no square may underflow
+            constants = rounding.up(steepest, steepest, graph.inputs)
+            certified = float(np.clip(rounding.down(leads / constants).min(), 0, epsilon))
+            return {"epsilon": epsilon, "lipschitz": float(constants.max()), "certified": certified}
+
+        if self.settings["epsilon"]:
+            return within(self.settings["epsilon"])
+        # The constant grows with the region, so the best radius is where the two meet.
+        best, low, high = within(1e-3), 0.0, math.inf
+        latest = best
+        for _ in range(30):
+            low = max(low, latest["certified"])
+            high = latest["epsilon"] if latest["certified"] < latest["epsilon"] else high
+            if high < 1.002 * low or budget.expired():
+                break
+            latest = within(4 * low if math.isinf(high) else math.sqrt(high * max(low, high / 64)))
+            best = max(best, latest, key=lambda found: found["certified"])
+        return best
+
+
+def lipschitz(
+    model: Models,
+    inputs: Inputs,
+    *,
+    norm: str | float = "inf",
+    epsilon: float | None = None,
+    chain: ChainSpec = "multipath",
+    target: int | None = None,
+    timeout: float | None = 10,
+    **options: Unpack[Options],
+) -> list[Lipschitz]:
+    """For each input, a certified Lipschitz constant and the radius that follows from it.
+
+    The constant holds within `epsilon`, which by default is chosen for the largest radius. The
+    chain's domains bound the hidden neurons.
+    """
+    require(epsilon is None or 0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
+    stages = [step.stage for step in steps_of(chain, options)]
+    domains = [stage.domain for stage in stages if isinstance(stage, DomainStage)]
+    require(bool(domains), "chain", "at least one domain", chain)
+    settings = {"norm": norm_name(norm), "target": target, "epsilon": epsilon}
+    return study(_FastLip(settings, domains), prepare(model, inputs, options), options, timeout)

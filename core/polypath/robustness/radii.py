@@ -1,0 +1,210 @@
+"""Robustness within a distance: the largest radius that is proved, or a verdict at one radius."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Unpack
+
+import numpy as np
+
+from polypath import rounding
+from polypath.bounds import Box
+from polypath.bounds.ball import neighbourhood
+from polypath.chain import ChainSpec, Step
+from polypath.data import Inputs
+from polypath.problem import Problem
+from polypath.resources import Budget
+from polypath.result import Variable
+from polypath.robustness.bracket import Bracket, sized
+from polypath.robustness.classifier import Case
+from polypath.robustness.export import export_instances
+from polypath.robustness.study import (
+    Finding,
+    Measure,
+    Models,
+    Options,
+    prepare,
+    require,
+    steps_of,
+    study,
+)
+from polypath_specs.files import FilePath
+
+Norm = Literal["inf", "2", "1"]
+
+ATTACK = [{"name": "attack", "restarts": 18, "steps": 25}]
+_FARTHEST = 2.0**20  # where no limits say how far is far enough
+
+
+def norm_name(norm: str | float) -> str:
+    name = norm.lower().removeprefix("l") if isinstance(norm, str) else f"{norm:g}"
+    require(name in ("inf", "2", "1"), "norm", "inf, 2 or 1", norm)
+    return name
+
+
+def around(case: Case, radius: float, norm: str) -> Box:
+    """The region, a little widened so that it holds the decimal that `radius` stands for."""
+    return neighbourhood(
+        case.point[None], radius * (1 + rounding.gamma(0)), float(norm), case.limits
+    )
+
+
+@dataclass(frozen=True)
+class Distances:
+    """Perturbations of one input that are measured by a norm."""
+
+    case: Case
+    norm: str
+
+    def length(self, step: np.ndarray) -> float:
+        return float(np.linalg.norm(step, float(self.norm)))
+
+    def __call__(self, rivals: np.ndarray, _: float, radius: float) -> Problem:
+        region = around(self.case, radius, self.norm)
+        return Problem.any_below(
+            self.case.margins, region, rivals, 0, lambda _, point: self._replay(point, radius)
+        )
+
+    def _replay(self, point: np.ndarray, radius: float) -> tuple[Variable, ...] | None:
+        """The first counterexample on the way to the point, if there is one within the radius."""
+        case = self.case
+        step = (
+            np.clip(np.nan_to_num(point), case.limits.lower[0], case.limits.upper[0]) - case.point
+        )
+        whole = step = step * min(1, (1 - 1e-12) * radius / (self.length(step) + 1e-300))
+        for least in (0.0, 0.9):
+            fractions = np.linspace(least, 1, 13)[1:, None]
+            margins = case.margins.evaluate(case.point + fractions * step)[-1].min(1)
+            step = step * fractions[np.append(margins[:-1] < -1e-5, True).argmax()]
+        for value in map(case.stepped, (step, whole)):
+            if (length := self.length(value - case.point)) <= radius and case.is_fooled(value):
+                return sized(value, length)
+        return None
+
+    def attacked(
+        self, precision: float, attack: Sequence[Step], budget: Budget
+    ) -> tuple[Bracket, float]:
+        """A bracket with the nearest counterexample found, and the radius that is far enough."""
+        bracket, (low, high) = Bracket(self, len(self.case.rivals), precision), self.case.clip
+        whole = self.length(np.full_like(self.case.point, high - low))
+        reach = whole if math.isfinite(whole) else 1.0
+        bracket.attack(reach, attack, budget)
+        while math.isinf(whole) and math.isinf(bracket.failing) and reach < _FARTHEST:
+            bracket.attack(reach := 16 * reach, attack, budget)
+        return bracket, reach
+
+
+def finite(size: float) -> float | None:
+    return size if math.isfinite(size) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Radius(Finding):
+    norm: str
+    target: int | None = None
+    certified: float | None = None  # every nearer input keeps the label
+    attacked: float | None = None  # the distance of `counterexample`
+
+    @property
+    def bracket(self) -> tuple[float, float]:
+        return self.certified or 0, math.inf if self.attacked is None else self.attacked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision(Finding):
+    norm: str
+    epsilon: float
+    target: int | None = None
+    verdict: Literal["certified", "attacked", "unknown", "misclassified"] | None = None
+    attacked: float | None = None
+
+    @property
+    def bracket(self) -> tuple[float, float]:
+        return self.epsilon * (
+            self.verdict == "certified"
+        ), math.inf if self.attacked is None else self.attacked
+
+
+@dataclass(frozen=True)
+class _Search(Measure):
+    kind: ClassVar[type[Finding]] = Radius
+    if_misclassified: ClassVar = {"certified": 0.0, "attacked": 0.0}
+    precision: float
+    attack: list[Step]
+    steps: list[Step]
+
+    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+        distances, share = Distances(case, self.settings["norm"]), budget.remaining() / 4
+        bracket, reach = distances.attacked(self.precision, self.attack, budget.within(share))
+        bracket.prove(bracket.rung_of(reach), self.steps, budget)
+        return bracket.fields() | {
+            "certified": bracket.size(bracket.proved),
+            "attacked": finite(bracket.failing),
+            "note": "timed out" if budget.expired() else "",
+        }
+
+
+class _Decide(_Search):
+    kind = Decision
+    if_misclassified: ClassVar = {"verdict": "misclassified", "attacked": 0.0}
+
+    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+        bracket = Bracket(Distances(case, self.settings["norm"]), len(case.rivals), self.precision)
+        verdict = bracket.attempt(1, [*self.attack, *self.steps], budget)
+        return bracket.fields() | {
+            "verdict": {"unsat": "certified", "sat": "attacked"}.get(verdict, "unknown"),
+            "attacked": finite(bracket.failing),
+            "note": "timed out" if verdict == "timed-out" else "",
+        }
+
+
+def radius(
+    model: Models,
+    inputs: Inputs,
+    *,
+    norm: str | float = "inf",
+    precision: float = 0.001,
+    chain: ChainSpec = "default",
+    target: int | None = None,
+    timeout: float | None = 10,
+    **options: Unpack[Options],
+) -> list[Radius]:
+    """For each input, a certified radius and the distance of the nearest counterexample found.
+
+    The radius is a multiple of `precision`. `timeout` is in seconds for each input.
+    """
+    require(1e-9 <= precision < math.inf, "precision", "a number of at least 1e-9", precision)
+    settings = {"norm": norm_name(norm), "target": target}
+    search = _Search(
+        settings, float(precision), steps_of(ATTACK, options), steps_of(chain, options)
+    )
+    return study(search, prepare(model, inputs, options), options, timeout)
+
+
+def certify(
+    model: Models,
+    inputs: Inputs,
+    epsilon: float,
+    *,
+    norm: str | float = "inf",
+    chain: ChainSpec = "default",
+    target: int | None = None,
+    timeout: float | None = 10,
+    export: FilePath | None = None,
+    **options: Unpack[Options],
+) -> list[Decision]:
+    """For each input, whether its label holds within `epsilon`.
+
+    `export` is a new folder, for the same questions as a benchmark in VNN-COMP's layout.
+    """
+    require(0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
+    settings = {"norm": norm_name(norm), "epsilon": float(epsilon), "target": target}
+    require(not export or settings["norm"] == "inf", "export", "the norm inf", norm)
+    glance = steps_of([ATTACK[0] | {"restarts": 10, "steps": 10, "share": 0.25}], options)
+    decide = _Decide(settings, float(epsilon), glance, steps_of(chain, options))
+    prepared = prepare(model, inputs, options)
+    if export:
+        for pair in prepared:
+            decide.check(*pair)
+        export_instances(export, prepared, epsilon, options.get("clip"), target, timeout or 300)
+    return study(decide, prepared, options, timeout)
