@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 import polypath
@@ -47,6 +48,22 @@ def random_layers(seed, sizes):
         for m, n in itertools.pairwise(sizes)
     ]
     return [tuple(part.astype(np.float32).astype(float) for part in layer) for layer in layers]
+
+
+def dense(layers, activation="Relu", shape=None, last=None):
+    """From (weights, bias) pairs. `last` is an operator to end with."""
+    nodes, weights = [node("Flatten", "X", "h0")], {}
+    for k, (matrix, bias) in enumerate(layers):
+        weights |= {f"W{k}": np.array(matrix, float), f"B{k}": np.array(bias, float)}
+        operator = activation if k + 1 < len(layers) else last or "Identity"
+        nodes += [node("Gemm", f"h{k},W{k},B{k}", f"z{k}"), node(operator, f"z{k}", f"h{k + 1}")]
+    return model(nodes, shape or [1, len(layers[0][0])], weights, f"h{len(layers)}")
+
+
+def outputs_of(network, points):
+    session = onnxruntime.InferenceSession(network.SerializeToString())
+    shape = session.get_inputs()[0].shape
+    return np.array([session.run(None, {"X": np.float32(x).reshape(shape)})[0][0] for x in points])
 
 
 def query(box, condition, outputs=1):

@@ -35,10 +35,10 @@ def test_no_stage_refutes_a_case_that_has_a_counterexample(case):
 
 @pytest.mark.parametrize("column", ["deeppoly", "multipath"])
 def test_published_acas_xu_radii(shared, column):
-    ours, theirs = zip(*radii.acasxu(shared, column, step=7), strict=True)
+    ours, theirs = zip(*radii.acasxu(shared, column, column, step=7), strict=True)
     assert ours == theirs
 
 
 def test_published_lp_radius(shared):
-    ((ours, theirs),) = radii.mnist(shared, "lp_all", step=10)
+    ((ours, theirs),) = radii.mnist(shared, "lp_all", "multipath,slopes", step=10)
     assert abs(ours - theirs) <= 1

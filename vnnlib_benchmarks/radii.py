@@ -1,4 +1,4 @@
-"""Compare certified radii with the tables of the multi-path paper (doi 10.13328/j.cnki.jos.006585).
+"""Certified radii beside the tables of the multi-path paper (doi 10.13328/j.cnki.jos.006585).
 
 python vnnlib_benchmarks/radii.py DATA
 
@@ -7,6 +7,7 @@ mnist/.
 """
 
 import csv
+import itertools
 import sys
 import time
 from collections.abc import Iterator
@@ -15,71 +16,56 @@ from pathlib import Path
 import numpy as np
 
 import polypath
-from polypath_specs import parse_query, read_bytes
+from polypath.data import read_inputs
 
 CHAINS = {"deeppoly": "deeppoly", "multipath": "multipath", "lp_all": "multipath,slopes"}
 
-
-def radius(model: Path, point: np.ndarray, rows: list[str], chain: str, clip: bool) -> int:
-    """In thousandths, by the paper's bisection. `rows` say when each rival output wins."""
-    names = [f"X_{i}" for i in range(len(point))] + [f"Y_{j}" for j in range(len(rows) + 1)]
-    fixed = (
-        "".join(f"(declare-const {name} Real)" for name in names)
-        + f"(assert (or {' '.join(rows)}))"
-    )
-    proved, failed = -1, 1001
-    while failed - proved > 1:
-        middle = (proved + failed) // 2
-        box = point[:, None] + np.array([-middle, middle]) / 1000
-        ends = enumerate(np.clip(box, 0, 1) if clip else box)
-        text = "".join(f"(assert (>= X_{i} {a}))(assert (<= X_{i} {b}))" for i, (a, b) in ends)
-        if polypath.verify(parse_query(fixed + text), model, chain=chain).verdict == "unsat":
-            proved = middle
-        else:
-            failed = middle
-    return proved
+Pair = tuple[int, int]  # our radius and the paper's, in thousandths
 
 
-def _table(path: Path) -> list[dict[str, str]]:
+def read_mnist(data: Path) -> tuple[np.ndarray, np.ndarray]:
+    images, labels = (next((data / "mnist").glob(f"*{name}*")) for name in ("images", "labels"))
+    return read_inputs(images).values, read_inputs(labels).values
+
+
+def _by_network(path: Path, column: str, step: int) -> Iterator[tuple[str, list[dict[str, str]]]]:
     with path.open(newline="") as file:
-        return list(csv.DictReader(file))
+        rows = [row for row in csv.DictReader(file) if row[column]][::step]
+    return ((name, list(own)) for name, own in itertools.groupby(rows, lambda row: row["network"]))
 
 
-def acasxu(data: Path, column: str, step: int = 1) -> Iterator[tuple[int, int]]:
-    """Our radius and the paper's, for every `step`th row."""
+def _pairs(found: list, rows: list[dict[str, str]], column: str) -> Iterator[Pair]:
+    for ours, row in zip(found, rows, strict=True):
+        yield round(1000 * ours.certified), round(1000 * float(row[column]))
+
+
+def acasxu(data: Path, column: str, chain: str, step: int = 1) -> Iterator[Pair]:
     points = np.loadtxt(data / "multipath/acasxu_points.csv", delimiter=",")
-    rows = [f"(<= Y_{j} Y_0)" for j in range(1, 5)]
-    for row in _table(data / "multipath/acasxu_radii.csv")[::step]:
-        model = data / f"benchmarks/acasxu/onnx/ACASXU_run2a_{row['network']}_batch_2000.onnx.gz"
-        ours = radius(model, points[int(row["point"])], rows, CHAINS[column], clip=False)
-        yield ours, round(1000 * float(row[column]))
+    for name, rows in _by_network(data / "multipath/acasxu_radii.csv", column, step):
+        model = data / f"benchmarks/acasxu/onnx/ACASXU_run2a_{name}_batch_2000.onnx.gz"
+        inputs, labels = points[[int(row["point"]) for row in rows]], [0] * len(rows)
+        found = polypath.radius(model, inputs, labels=labels, argmin=True, chain=chain)
+        yield from _pairs(found, rows, column)
 
 
-def mnist(data: Path, column: str, step: int = 1) -> Iterator[tuple[int, int]]:
-    """The same, on the images for which the paper solved an LP for every neuron."""
-    images, labels = (
-        np.frombuffer(read_bytes(next((data / "mnist").glob(f"*{name}*"))), np.uint8, offset=header)
-        for name, header in (("images", 16), ("labels", 8))
-    )
-    for row in [row for row in _table(data / "multipath/mnist_radii.csv") if row["lp_all"]][::step]:
-        image, label = images.reshape(-1, 784)[int(row["image"])], labels[int(row["image"])]
-        rows = [f"(>= Y_{j} Y_{label})" for j in range(10) if j != label]
-        model = data / f"multipath/mnist_{row['network']}.nnet.gz"
-        yield (
-            radius(model, image / 255, rows, CHAINS[column], clip=True),
-            round(1000 * float(row[column])),
-        )
+def mnist(data: Path, column: str, chain: str, step: int = 1) -> Iterator[Pair]:
+    images, labels = read_mnist(data)
+    for name, rows in _by_network(data / "multipath/mnist_radii.csv", column, step):
+        model, own = data / f"multipath/mnist_{name}.nnet.gz", [int(row["image"]) for row in rows]
+        found = polypath.radius(model, images[own], labels=labels[own], clip=(0, 1), chain=chain)
+        yield from _pairs(found, rows, column)
 
 
 if __name__ == "__main__":
-    print("networks  column     radii  equal  larger  smaller  worst  seconds")
-    for family, columns in ((acasxu, list(CHAINS)[:2]), (mnist, list(CHAINS))):
-        for column in columns:
-            start = time.perf_counter()
-            ours, theirs = np.array(list(family(Path(sys.argv[1]), column))).T
-            gaps = ours - theirs
-            counts = f"{len(gaps):5}{(gaps == 0).sum():7}{(gaps > 0).sum():8}{(gaps < 0).sum():9}"
-            seconds = time.perf_counter() - start
-            print(
-                f"{family.__name__:<10}{column:<11}{counts}{abs(gaps).max() / 1000:7}{seconds:9.1f}"
-            )
+    runs = [(acasxu, *pair) for pair in list(CHAINS.items())[:2]]
+    runs += [(mnist, *pair) for pair in (*CHAINS.items(), ("lp_all", "default"))]
+    print(
+        "networks  paper's    our chain         radii  equal  larger  paper's mean    ours  seconds"
+    )
+    for family, column, chain in runs:
+        start = time.perf_counter()
+        ours, theirs = np.array(list(family(Path(sys.argv[1]), column, chain))).T
+        counts = f"{len(ours):5}{(ours == theirs).sum():7}{(ours > theirs).sum():8}"
+        means = f"{theirs.mean() / 1000:14.4f}{ours.mean() / 1000:8.4f}"
+        seconds = time.perf_counter() - start
+        print(f"{family.__name__:<10}{column:<11}{chain:<18}{counts}{means}{seconds:9.1f}")

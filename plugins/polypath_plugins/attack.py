@@ -103,7 +103,7 @@ class Attack:
         if ball:
             position = (ball.middle - origin) / (width + 1e-30)
             aside = lowest(random.standard_normal(width.shape, np.float32)) - position
-            position += aside * random.random((len(which), 1), np.float32) ** 2
+            position += aside * np.minimum(2 * random.random((len(which), 1), np.float32), 1) ** 2
         else:
             position = self._starts(task, which, origin, width, random)
         best, least = position.copy(), np.full(len(which), np.inf)

@@ -69,6 +69,8 @@ class _Boxes:
         else:
             boxes = self.problem.disjuncts.box[disjuncts[:, 0]]
             region, known = self.problem.region(boxes), self.task.known(boxes)
+        if self.problem.ball:  # bounds on it would contradict those on a box's outer corners
+            known = {}
         precise = np.array([not getattr(self.settings.domain, "single_precision", False)])
         arrays = (region.lower, region.upper, *self._joined(known, len(region)), precise)
         rows = (np.broadcast_to(array, (len(disjuncts), *array.shape[1:])) for array in arrays)

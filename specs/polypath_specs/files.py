@@ -5,12 +5,14 @@ import csv
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 
 MAX_BYTES = 2**31 - 1  # what protobuf can address
 MAX_TEXT_BYTES = 2**28
 _PIECE = 2**20
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$|###+$)")  # those are a spreadsheet's errors
 
 FilePath = str | os.PathLike[str]
 
@@ -59,7 +61,7 @@ def read_rows(path: FilePath) -> Iterator[tuple[int, list[str]]]:
     try:
         for row in reader:
             cells = list(map(str.strip, row))
-            if any(cells) and not cells[0].startswith("#"):
+            if any(cells) and not _COMMENT.match(cells[0]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(path, str(error), reader.line_num) from None

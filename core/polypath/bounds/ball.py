@@ -106,7 +106,7 @@ class Ball(Box):
         room, sizes = np.abs(end - near), np.abs(coefficients)
         gain = sizes * (room > 1e-9 * self.radius)
         # The radius goes to the steepest inputs, and seldom reaches more than a few.
-        count = int(min(low.shape[-1], 16 + 4 * self.radius / ((high - low).mean() + 1e-30)))
+        count = int(min(low.shape[-1], 16 + 4 * self.radius / (np.abs(high - low).mean() + 1e-30)))
         top = np.argpartition(-gain, count - 1, -1)[..., :count]
         top = np.take_along_axis(top, np.argsort(-np.take_along_axis(gain, top, -1), -1), -1)
         spent = np.take_along_axis(room, top, -1).cumsum(-1) + np.abs(near).sum(-1, keepdims=True)

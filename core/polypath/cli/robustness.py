@@ -127,7 +127,7 @@ def context(
         list[str], typer.Option(metavar="haze|contrast|blur", help="One or more, or a plugin's.")
     ],
     precision: _Precision = 0.002,
-    chain: Chain = "default",
+    chain: Chain = "line",
     prove: Annotated[bool, typer.Option("--prove/--test-only", help="Or only bisect.")] = True,
     timeout: _Timeout = 10,
     **shared: Any,

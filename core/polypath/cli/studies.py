@@ -47,11 +47,11 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
             raise InputError("--inputs", "this option is required")
         if report:
             check_report(report)
-        shared = {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit, "cores": cores}
-        shared |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
+        own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit, "cores": cores}
+        own |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)
-            findings = measure(inputs=inputs, progress=printer, **shared, **own)
+            findings = measure(inputs=inputs, progress=printer, **own)
         printer.finish(findings)
         if report:
             from polypath.report.robustness import write_report

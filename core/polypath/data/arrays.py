@@ -95,7 +95,8 @@ def _read_table(path: FilePath) -> Arrays:
         if len(cells) == 1:  # NumPy separates by spaces, and some spreadsheets by semicolons
             cells = re.split(r" *[;\t] *| +", cells[0].rstrip(";"))
         if not rows and _is_header(cells):
-            header = [cell.lower() for cell in cells]
+            if not set(header) & set(_LABEL_NAMES[3:]):  # else this is a row of units
+                header = [cell.lower() for cell in cells]
             continue
         if rows and len(cells) != len(rows[0]):
             raise InputError(

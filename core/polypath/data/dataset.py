@@ -27,7 +27,7 @@ class Dataset:
             counts = f"it has {len(self.folders)} class folders, but {model} has {classes} classes"
             raise InputError(self.source, f"{counts}; name the folders by their class numbers")
         if self.labels is not None and (most := self.labels.max()) >= classes:
-            where = f"input {self.names[self.labels.argmax()]} has the label {most}"
+            where = f"input {self.names[int(self.labels.argmax())]} has the label {most}"
             raise InputError(self.source, f"{where}, but {model} has classes 0 to {classes - 1}")
 
 

@@ -66,7 +66,7 @@ def read_image(path: Path) -> np.ndarray:
             if opened.width * opened.height > _MAX_PIXELS:
                 raise ValueError(f"it is larger than the limit of {_MAX_PIXELS:,} pixels")
             image = ImageOps.exif_transpose(opened)
-        if image.mode == "F" or (image.mode == "I" and np.max(image) > 65535):
+        if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
             raise ValueError("its pixels have no fixed range; save it in 8 or 16 bits")
         if image.mode.startswith("I"):
             return np.asarray(image).astype(np.uint16)[..., None]

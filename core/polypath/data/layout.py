@@ -45,7 +45,7 @@ def model_shapes(source: Source) -> list[Shape]:
 
 
 def pixel_places(shape: Shape, source: Source) -> np.ndarray | None:
-    """`Picture.places` by the model's shape, or else by the inputs'. None if neither is an image."""
+    """`Picture.places` by the model's shape, or else the inputs'. None if neither is an image."""
     size = math.prod(shape)
     for own in (_squeezed(shape), _squeezed(source.values.shape[1:])):
         if math.prod(own) == size and len(own) in (2, 3):

@@ -52,7 +52,7 @@ def _export(module: "torch.nn.Module", shapes: Sequence[Sequence[tuple[int, ...]
             with warnings.catch_warnings():  # the newer exporter takes seconds, and more packages
                 warnings.simplefilter("ignore")
                 module(*inputs)
-                torch.onnx.export(module, inputs, file, dynamo=False)  # type: ignore[arg-type]
+                torch.onnx.export(module, inputs, file, dynamo=False)
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
             cause = f"on inputs of shape {', '.join(str(list(s)) for s in own)}: {error}"
         else:

@@ -1,7 +1,10 @@
 """Robustness findings as tables: a row for each input, and what they add up to."""
 
+import math
+import os
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +36,19 @@ def subject(finding: Any) -> str:
     if hasattr(finding, "verdict"):
         return f"Robustness within {finding.epsilon:g}, {norm}"
     return f"Fast-Lip, {norm}" if hasattr(finding, "lipschitz") else f"Radius, {norm}"
+
+
+def shortened(findings: Sequence[Finding]) -> list[Any]:
+    """Without the folders that all models, or all inputs, have in common."""
+
+    def shared(names: list[str]) -> int:
+        folders = min(names).split(os.sep)[:-1]
+        while folders and not all(name.split(os.sep)[: len(folders)] == folders for name in names):
+            folders.pop()
+        return sum(len(folder) + 1 for folder in folders)
+
+    model, own = shared([f.model for f in findings]), shared([f.input for f in findings])
+    return [replace(f, model=f.model[model:], input=f.input[own:]) for f in findings]
 
 
 def label_of(finding: Finding) -> str:
@@ -75,15 +91,18 @@ def _totals(findings: Sequence[Any]) -> dict[str, Any]:
         return cells | {name: percent(share) for name, share in shares.items()}
     for name in ("estimate", "certified", "proved", "attacked", "failing"):
         if hasattr(findings[0], name):
-            values = [value for f in right if (value := getattr(f, name)) is not None]
-            cells[f"mean {name}"] = number(statistics.fmean(values) if values else None)
+            absent = math.inf if name in ("attacked", "failing") else 0.0
+            values = [absent if (v := getattr(f, name)) is None else v for f in right] or [absent]
+            if name == "certified":
+                cells["mean certified"] = number(statistics.fmean(values))
+            cells[f"median {name}"] = number(statistics.median(values)).replace("inf", NOTHING)
     if hasattr(findings[0], "estimate"):
         cells["too high"] = sum(finding.exceeds_counterexample for finding in findings)
     return cells
 
 
 def totals(findings: Sequence[Finding]) -> Table:
-    """Of one subject. Means leave out misclassified inputs, and those without the value."""
+    """Of one subject. Means and medians leave out misclassified inputs."""
     rows = [_totals(own) for own in grouped(findings, lambda f: f.model).values()]
     return Table(subject(findings[0]), list(rows[0]), [list(cells.values()) for cells in rows])
 
@@ -109,7 +128,7 @@ def best(findings: Sequence[Finding]) -> Table:
 def summaries(findings: Sequence[Any]) -> list[Table]:
     """For a terminal."""
     tables = []
-    for own in grouped(findings, subject).values():
+    for own in grouped(shortened(findings), subject).values():
         models = grouped(own, lambda finding: finding.model)
         tables.append(totals(own))
         if hasattr(own[0], "perturbation"):

@@ -68,8 +68,8 @@ class Page:
     def __init__(self, title: str) -> None:
         self.title, self.parts = title, [f"<h1>{_text(title)}</h1>"]
 
-    def heading(self, text: str) -> None:
-        self.parts.append(f"<h2>{_text(text)}</h2>")
+    def heading(self, text: str, level: int = 2) -> None:
+        self.parts.append(f"<h{level}>{_text(text)}</h{level}>")
 
     def paragraph(self, text: str) -> None:
         self.parts.append(f"<p>{_text(text)}</p>")

@@ -25,9 +25,9 @@ def write_report(path: FilePath, findings: Sequence[Finding]) -> None:
     page.paragraph(
         "Certified accuracy is the share of inputs whose label is proved to hold up to ε. Attacked"
         " accuracy is the share for which no counterexample was found up to ε. The truth lies"
-        " between the two. Means leave out misclassified inputs."
+        " between the two. Means and medians leave out misclassified inputs."
     )
-    add_findings(page, findings)
+    add_findings(page, tables.shortened(findings))
     page.write(path)
 
 
@@ -75,7 +75,7 @@ def _estimates(page: Page, models: dict[str, list[Any]]) -> None:
     for colour, (name, own) in enumerate(models.items()):
         pairs = [(f.attacked, f.estimate) for f in own if f.attacked and f.estimate is not None]
         points = np.reshape(pairs, (-1, 2))
-        series.append(Series(name, *points.T, colour=colour, style="o"))
+        series.append(Series(name, points[:, 0], points[:, 1], colour, "o"))
         largest = max(largest, points.max(initial=0))
     series.append(Series("above this line, it is too high", [0, largest], [0, largest], 9, "--"))
     axes = {"xlabel": "distance of a counterexample", "ylabel": "CLEVER estimate"}
@@ -101,7 +101,7 @@ def _counterexamples(page: Page, findings: list[Any]) -> None:
             Table(f"{title}, up to 12 values", ["input", "original", "counterexample"], rows)
         )
         return
-    page.table(Table(title, [], []))
+    page.heading(title, 3)
     for finding in found:
         before, after = map(finding.picture.image, (finding.original, finding.counterexample))
         gain = 0.5 / max(np.abs(after - before).max(), 1e-9)

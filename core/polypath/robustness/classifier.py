@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from polypath import rounding
 from polypath.api import installed_plugins
@@ -119,7 +120,7 @@ class Classifier:
         check_fidelity(self.model, self.graph.evaluate(points)[-1], expected, points, rounded)
 
 
-def signed_sums(size: int, columns: np.ndarray, signs: Sequence[float] | np.ndarray) -> Graph:
+def signed_sums(size: int, columns: np.ndarray, signs: ArrayLike) -> Graph:
     """One layer, whose output i adds up `signs * input[columns[i]]`."""
     count, terms = columns.shape
     weights = np.broadcast_to(np.array(signs, float), columns.shape).ravel()

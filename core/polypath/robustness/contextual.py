@@ -79,9 +79,9 @@ class _Strengths:
         value = self.at(epsilon).astype(self.case.classifier.dtype)
         return sized(value, epsilon) if self.case.is_fooled(value) else None
 
-    def bisect(self, bracket: Bracket, low: float, high: float) -> None:
+    def bisect(self, bracket: Bracket, low: float, high: float, width: float) -> None:
         """Single points say nothing of what lies between them."""
-        while high - low > bracket.precision:
+        while high - low > width:
             bracket.found(witness := self.replay(middle := (low + high) / 2))
             low, high = (low, middle) if witness else (middle, high)
 
@@ -136,7 +136,7 @@ class _Search(Measure):
         assert case.picture
         strengths = _Strengths(case, case.picture, self.perturbation, self.settings["perturbation"])
         bracket = Bracket(strengths, len(case.rivals), self.precision)
-        strengths.bisect(bracket, 0, 1)
+        strengths.bisect(bracket, 0, 1, self.precision)
         bracket.found(strengths.replay(1.0))
         found: dict[str, Any] = {"bisected": finite(bracket.failing)}
         if self.steps and hasattr(self.perturbation, "encode"):
@@ -148,12 +148,17 @@ class _Search(Measure):
     def _prove(self, strengths: _Strengths, bracket: Bracket, budget: Budget) -> None:
         """All at once up to the first known failure, or else piece by piece."""
         top = stride = bracket.rung_of(1.0)
+        if bracket.counterexample is not None:
+            start = max(bracket.failing - self.precision, 0)
+            strengths.bisect(bracket, start, bracket.failing, self.precision / 100)
         while (room := bracket.ceiling(top) - 1 - bracket.proved) > 0 and not budget.expired():
             step = min(stride, room)
             share = budget.within(budget.remaining() / min(step, 3))
             verdict = bracket.attempt(bracket.proved + step, self.steps, share)
             if verdict == "sat":
-                strengths.bisect(bracket, bracket.size(bracket.proved), bracket.failing)
+                strengths.bisect(
+                    bracket, bracket.size(bracket.proved), bracket.failing, self.precision / 100
+                )
             elif not (stride := 2 * step if verdict == "unsat" else step // 2):
                 return
 
@@ -164,7 +169,7 @@ def context(
     perturbation: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]],
     *,
     precision: float = 0.002,
-    chain: ChainSpec = "default",
+    chain: ChainSpec = "line",
     prove: bool = True,
     timeout: float | None = 10,
     **options: Unpack[Options],

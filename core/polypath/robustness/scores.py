@@ -196,7 +196,7 @@ def clever(
     """For each input, the CLEVER score: an estimate of the radius, and not a certificate.
 
     It draws `batches` times `samples` points within `radius`. Order 2 is CLEVER++'s score from the
-    Hessian. `transform` stands before the model: "bits=N", "jpeg=QUALITY", or a function of a batch.
+    Hessian. `transform` stands before the model: "bits=N", "jpeg=75", or a function of a batch.
     """
     name, (low, high) = norm_name(norm), options.get("clip") or (0, 1)
     radius = _RADII[name] * (high - low) if radius is None else radius

@@ -1,5 +1,6 @@
 """Estimating a supremum from the maxima of batches, by a reverse Weibull distribution."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -64,6 +65,7 @@ def fit(maxima: np.ndarray, start: np.ndarray) -> Fit:
     if not width > 1e-6 * top:
         return Fit(top, None)
     heights = -_depths(maxima)
-    found = stats.weibull_max.fit(heights, shape, loc=gap, scale=scale, optimizer=penalised)
+    with warnings.catch_warnings(action="ignore"):  # the test below judges the fit
+        found = stats.weibull_max.fit(heights, shape, loc=gap, scale=scale, optimizer=penalised)
     p_value = float(stats.kstest(heights, stats.weibull_max.cdf, found).pvalue)
     return Fit(top + width * max(float(found[1]), 0) if p_value >= _LEAST_P else top, p_value)

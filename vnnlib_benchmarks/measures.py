@@ -1,0 +1,100 @@
+"""The robustness measures on MNIST, each against an independent check.
+
+python vnnlib_benchmarks/measures.py DATA norms|clever|context [IMAGES]
+
+`clever` needs the packages adversarial-robustness-toolbox and torch.
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import polypath
+from polypath.model.files import read_model
+from polypath.model.schema import to_array
+from radii import read_mnist
+
+NORMS = {"inf": 0.1, "2": 3.0, "1": 30.0}  # with the radius in which CLEVER samples
+
+
+def norms(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    """No certified radius may reach a counterexample."""
+    print("norm  inputs  above attack  mean certified  mean attacked  mean Fast-Lip")
+    for norm in NORMS:
+        options: Any = {"labels": labels, "clip": (0, 1), "norm": norm}
+        found: Any = polypath.radius(model, images, timeout=1, **options)
+        fast: Any = polypath.lipschitz(model, images, chain="deeppoly", **options)
+        rows = np.array(
+            [(f.certified, f.attacked, g.certified) for f, g in zip(found, fast, strict=True)]
+        )
+        above = int((rows[:, ::2] > rows[:, 1:2]).any(1).sum())
+        print(f"{norm:<6}{len(rows):6}{above:14}" + "".join(f"{m:15.4f}" for m in rows.mean(0)))
+
+
+def _toolbox(model: Path) -> Any:
+    import torch
+    from art.estimators.classification import PyTorchClassifier
+
+    arrays = [
+        torch.tensor(to_array(tensor)) for tensor in read_model(model).proto.graph.initializer
+    ]
+    layers: list[torch.nn.Module] = []
+    for weights, bias in zip(arrays[::2], arrays[1::2], strict=True):
+        layer = torch.nn.Linear(*weights.shape)
+        layer.load_state_dict({"weight": weights.T, "bias": bias})
+        layers += [layer, torch.nn.ReLU()]
+    network, loss = torch.nn.Sequential(*layers[:-1]), torch.nn.CrossEntropyLoss()
+    return PyTorchClassifier(network, loss, (784,), 10, clip_values=(0, 1))
+
+
+def clever(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    """Both take 20 batches of 32 points, which is also the size of the toolbox's pool."""
+    from art.metrics import clever_u
+
+    toolbox, inputs = _toolbox(model), images.reshape(-1, 784).astype(np.float32) / 255
+    print("norm  our median  toolbox's  ratio  median of ratios  our seconds  toolbox's  ratio")
+    for norm, radius in NORMS.items():
+        np.random.seed(0)
+        start = time.perf_counter()
+        found = polypath.clever(model, inputs, norm=norm, clip=(0, 1), batches=20, samples=32)
+        ours, middle = np.array([finding.estimate for finding in found]), time.perf_counter()
+        theirs = [clever_u(toolbox, x, 20, 32, radius, float(norm), 1, 20, False) for x in inputs]
+        a, b, s, t = (
+            np.median(ours),
+            np.median(theirs),
+            middle - start,
+            time.perf_counter() - middle,
+        )
+        scores = f"{a:10.4f}{b:11.4f}{a / b:7.2f}{np.median(ours / theirs):18.2f}"
+        print(f"{norm:<6}{scores}{s:13.1f}{t:11.1f}{t / s:7.1f}")
+
+
+def context(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    """A sweep in steps of 0.0005 may find no failure that is proved away, and must reach ours."""
+    session = onnxruntime.InferenceSession(read_model(model).proto.SerializeToString())
+    print("perturbation  inputs  contradicted  gap over 0.002  beyond bisection  median seconds")
+    for name in ("haze", "contrast", "blur"):
+        found: Any = polypath.context(model, images, name, labels=labels, clip=(0, 1))
+        apply, wrong = polypath.Registry().make("perturbations", name).apply, 0
+        found = [finding for finding in found if not finding.misclassified]
+        for f in found:
+            failing = [] if f.failing is None else [f.failing]
+            for epsilon in [*np.arange(0, f.proved + 1e-9, 0.0005), *failing]:
+                x = apply(f.original.reshape(28, 28, 1).astype(float), epsilon).astype(np.float32)
+                keeps = session.run(None, {"X": x.reshape(1, -1)})[0].argmax() == f.label
+                wrong += keeps != (epsilon <= f.proved + 1e-9 and epsilon not in failing)
+        gaps = sum((f.failing or 1) - f.proved > 0.00201 for f in found)
+        missed = sum((f.failing or 1) < (f.bisected or 1) - 0.002 for f in found)
+        seconds = statistics.median(f.seconds for f in found)
+        print(f"{name:<14}{len(found):6}{wrong:14}{gaps:16}{missed:18}{seconds:16.2f}")
+
+
+if __name__ == "__main__":
+    data, count = Path(sys.argv[1]), int([*sys.argv, "100"][3])
+    check = {"norms": norms, "clever": clever, "context": context}[sys.argv[2]]
+    check(data / "multipath/mnist_16x50.nnet.gz", *(part[:count] for part in read_mnist(data)))
