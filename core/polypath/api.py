@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from polypath.arrays import HOST, check_device, open_device
 from polypath.binding import bind
 from polypath.chain import VACUOUS, ChainSpec, Progress, Step, read_chain, run_chain
 from polypath.compiler import compile_problem
@@ -48,6 +49,7 @@ def verify(
     arithmetic: Arithmetic = "declared",
     cores: int | None = None,
     memory: int | None = None,
+    device: str = HOST,
     registry: Registry | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -63,6 +65,7 @@ def verify(
             model's own rounding too. "real" reads every query over the real numbers.
         cores: How many to use. The default is all that this process may run on.
         memory: Bytes that searches plan with. The default is most of what is free.
+        device: "cpu", or "cuda" for large work to run on a GPU, through PyTorch.
         registry: For plugins that are not installed: `Registry({"name": module})`.
         progress: Called with a stage's name and either a note or its final `StageReport`.
 
@@ -75,7 +78,8 @@ def verify(
     if arithmetic not in get_args(Arithmetic):
         raise InputError("arithmetic", f"expected declared or real, not {arithmetic!r}")
     deadline = start + (math.inf if timeout is None else timeout)
-    budget = replace(machine_budget(cores, memory), deadline=deadline)
+    budget = replace(machine_budget(cores, memory, device), deadline=deadline)
+    open_device(device)
     registry = registry or installed_plugins()
     steps = read_chain(chain, registry)
     try:
@@ -125,10 +129,11 @@ def load_problem(
         return _compile(parsed, models, registry or installed_plugins(), rounding)
 
 
-def machine_budget(cores: int | None = None, memory: int | None = None) -> Budget:
+def machine_budget(cores: int | None, memory: int | None, device: str) -> Budget:
+    check_device(device)
     if cores is not None and cores < 1:
         raise InputError("cores", f"expected 1 or more, not {cores}")
-    return Budget(math.inf, cores or available_cores(), memory or available_memory())
+    return Budget(math.inf, cores or available_cores(), memory or available_memory(), device)
 
 
 def load_models(query: QuerySource, network: Networks) -> tuple[Query, dict[str | None, Model]]:

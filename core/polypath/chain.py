@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tomli
 
+from polypath.arrays import is_out_of_memory
 from polypath.options import configure, defaults, require
 from polypath.problem import Problem
 from polypath.registry import Entry, PluginError, Registry
@@ -20,7 +21,7 @@ from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
 
 # A preset, a TOML file, a comma list, or a list of names and tables as in a file.
-ChainSpec = FilePath | Sequence[str | Mapping[str, Any]]
+ChainSpec = FilePath | Sequence["str | Mapping[str, Any] | Step"]
 # Told a stage's name and a note on its progress, and then its report when it ends.
 Progress = Callable[[str, str | StageReport], None]
 
@@ -82,6 +83,9 @@ def _from_toml(text: str, source: str, registry: Registry) -> list[Step]:
 def _steps(items: Sequence[Any], source: str, registry: Registry) -> list[Step]:
     steps = []
     for number, item in enumerate(items, 1):
+        if isinstance(item, Step):
+            steps.append(item)
+            continue
         options = dict(item) if isinstance(item, Mapping) else {"name": item}
         try:
             require(isinstance(name := options.pop("name", None), str), "it needs a name")
@@ -161,7 +165,7 @@ def _run_step(step: Step, task: Task) -> str | None:
         raise
     except Exception as error:
         task.restore(before)
-        cause = "ran out of memory" if isinstance(error, MemoryError) else f"failed: {error!r}"
+        cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {error!r}"
         task.report(cause)
         return f"stage {step.name} of plugin {step.plugin} {cause}"
     return None

@@ -12,6 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from polypath.arrays import HOST, free_memory, on_device, put
+
 _UNTOUCHED = 48 << 20  # what a thread's stack and BLAS buffer reserve, and hardly use
 
 Item = TypeVar("Item")
@@ -104,6 +108,18 @@ class Budget:
     deadline: float = math.inf  # on the clock of time.monotonic
     cores: int = 1
     memory: int = 1 << 30  # bytes
+    device: str = HOST
+
+    def offloads(self, is_large: bool) -> bool:
+        """Whether work goes to the device. Small work is done before a GPU would have begun."""
+        return self.device == "torch" or (is_large and self.device != HOST)
+
+    def put(self, array: np.ndarray) -> np.ndarray:
+        return put(array, self.device)
+
+    def room(self, like: np.ndarray) -> int:
+        """The bytes to plan with, where this array is."""
+        return (on_device(like) and free_memory(self.device)) or self.memory
 
     def remaining(self) -> float:
         return max(0.0, self.deadline - time.monotonic())

@@ -76,7 +76,7 @@ def cast_down(value: np.ndarray, dtype: Any) -> np.ndarray:
     if value.dtype == dtype:
         return value
     cast = value.astype(dtype)
-    return np.where(cast > value, np.nextafter(cast, -np.inf, dtype=dtype), cast)
+    return np.where(cast > value, np.nextafter(cast, -np.inf), cast)
 
 
 def cast_up(value: np.ndarray, dtype: Any) -> np.ndarray:

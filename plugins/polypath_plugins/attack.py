@@ -32,14 +32,19 @@ class Attack:
         random = task.memory.setdefault(f"attack {self.seed}", np.random.default_rng(self.seed))
         batch = int(np.clip(_STEP_WORK // sum(task.graph.costs), 12, 512))
         closest = task.memory.setdefault("closest", np.full(len(task.problem.disjuncts), -np.inf))
-        done = 0
+        done, cores = 0, task.budget.cores
+        if offloaded := task.budget.offloads(
+            self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK
+        ):
+            sizes = sum(node.size for node in task.graph.nodes)
+            batch, cores = int(np.clip((1 << 25) // sizes, batch, 1 << 16)), 1
         while done < self.restarts and not task.witness:
             task.budget.check()
-            count = min(batch * task.budget.cores if done else batch, self.restarts - done)
+            count = min(batch * cores if done else batch, self.restarts - done)
             which = self._choose(task.open, closest, count, random)
             parts = np.array_split(which, -(-count // batch))
             jobs = list(zip(parts, random.spawn(len(parts)), strict=True))
-            results = task.budget.map(lambda job: self._descend(task, *job), jobs)
+            results = task.budget.map(lambda job: self._descend(task, *job, offloaded), jobs)
             points, violation = (np.concatenate(arrays) for arrays in zip(*results, strict=True))
             closest[which[np.isneginf(closest[which])]] = np.inf
             np.fmin.at(closest, which, violation)
@@ -71,9 +76,10 @@ class Attack:
     ) -> np.ndarray:
         """Positions from 0 to 1 across each box. Some hug the centre, and others the faces."""
         spread = np.array([0.1, 1, 1.5, 3], np.float32)[np.arange(len(which)) % 4, None]
-        best, least = np.full_like(width, 0.5), np.full(len(which), np.inf)
+        best, least = np.full_like(width, 0.5), np.full(len(which), np.inf, like=width)
         for _ in range(self.samples):
-            position = np.clip(0.5 + spread * (random.random(width.shape, np.float32) - 0.5), 0, 1)
+            drawn = np.asarray(random.random(width.shape, np.float32), like=width)
+            position = np.clip(0.5 + spread * (drawn - 0.5), 0, 1)
             if self.samples == 1:
                 return position
             outputs = task.graph.single.evaluate(origin + position * width)[-1]
@@ -85,11 +91,12 @@ class Attack:
         return best
 
     def _descend(
-        self, task: Task, which: np.ndarray, random: np.random.Generator
+        self, task: Task, which: np.ndarray, random: np.random.Generator, offloaded: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best point of each run, and its violation."""
         problem, graph = task.problem, task.graph.single
         region = problem.region(problem.disjuncts.box[which])
+        region = region.map(task.budget.put) if offloaded else region
         lower = np.where(np.isinf(region.lower), np.minimum(region.upper, 0) - _REACH, region.lower)
         upper = np.where(np.isinf(region.upper), np.maximum(lower, 0) + _REACH, region.upper)
         origin, width = lower.astype(np.float32), (upper - lower).astype(np.float32)
@@ -106,7 +113,7 @@ class Attack:
             position += aside * np.minimum(2 * random.random((len(which), 1), np.float32), 1) ** 2
         else:
             position = self._starts(task, which, origin, width, random)
-        best, least = position.copy(), np.full(len(which), np.inf)
+        best, least = position.copy(), np.full(len(which), np.inf, like=width)
         rates = np.geomspace(1, 1 / max(3, self.steps), self.steps, dtype=np.float32)
         # Runs differ in their stride, and in how many of a conjunction's rows they chase at once.
         shortest, longest = (0.2, 2) if self.samples == 1 else (0.02, 0.3)
@@ -133,4 +140,5 @@ class Attack:
             else:
                 position -= rate * stride * np.sign(momentum)
             np.clip(position, 0, 1, out=position)
-        return np.where(best == 1, upper, lower + best * (upper - lower)), least
+        points = np.where(best == 1, upper, lower + best * (upper - lower))
+        return np.asarray(points), np.asarray(least)

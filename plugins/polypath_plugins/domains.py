@@ -1,5 +1,6 @@
 """Interval arithmetic, and back-substitution along one path or several."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -45,7 +46,9 @@ def unstable(relaxed: Relaxed, node: int) -> np.ndarray:
     functions = relaxed.graph.functions.get(node)
     if functions is None:  # the output, or a node that is copied into operands
         return upper - lower > 1e-9 * np.abs(upper)
-    return np.logical_or.reduce([function.unstable(lower, upper) for function in functions])
+    return functools.reduce(
+        np.logical_or, (function.unstable(lower, upper) for function in functions)
+    )
 
 
 def is_affine(graph: Graph, node: int) -> bool:
@@ -102,7 +105,8 @@ class MultiPath:
         def forget(relaxed: Relaxed, node: int) -> None:
             """The published methods make no use of the forward bounds."""
             if not self.screen:
-                anything = Interval.everything(relaxed.bounds[node].lower.shape, relaxed.dtype)
+                lower = relaxed.bounds[node].lower
+                anything = Interval.everything(lower.shape, lower.dtype, lower)
                 relaxed.bounds[node] = batch.known.get(node, anything)
 
         def refine(relaxed: Relaxed, node: int) -> Interval:
@@ -110,6 +114,8 @@ class MultiPath:
                 return relaxed.bounds[node]
             forget(relaxed, node)
             chosen, (lower, upper) = unstable(relaxed, node), relaxed.bounds[node]
+            if not self.screen:
+                chosen |= np.isinf(upper - lower)
             if symbols:  # the operands of products are many, and forward bounds serve them well
                 chosen &= node in graph.functions
                 chosen &= ~(relaxed.doubt[node] < _WORTHWHILE * (upper - lower))

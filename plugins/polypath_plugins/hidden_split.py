@@ -4,17 +4,18 @@ In a deep, fully connected network, loose bounds on one layer leave the next one
 no amount of splitting for the output's sake repairs that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polypath.arrays import breadth
 from polypath.bounds import Batch, Interval, Relaxed, condense
 from polypath.bounds.optimise import objectives, start_knobs
 from polypath.graph import RELU
 from polypath.options import component, require
 from polypath.resources import Budget
 from polypath.search import Frontier, NeuronRule, pick
-from polypath.search.frontier import join_frontiers, size_of_one
+from polypath.search.frontier import join_frontiers, moved, size_of_one
 from polypath.task import Task
 from polypath_plugins.domains import DeepPoly, is_affine, unstable
 from polypath_plugins.neuron_split import bounded_condensed
@@ -69,6 +70,8 @@ class HiddenSplit:
         small = condense(relaxed.up_to(node), neurons, budget)
         phases = Phases(small.graph, small.region, 1, self.branching, self.candidates)
         enough = 0 if relaxed.graph.functions[node] == [RELU] else np.inf
+        offloaded = budget.offloads(self.subproblems * sum(small.graph.costs) > 1 << 31)
+        budget = replace(budget, cores=1) if offloaded else budget
         parts = [
             part
             for k in range(budget.cores)
@@ -80,6 +83,7 @@ class HiddenSplit:
             signs = np.repeat(np.array([1, -1], np.int8), len(part))
             rows = objectives(columns, signs, start_knobs(small.relaxed(), len(columns)))
             roots = phases.roots(rows, small.bounds) | {"goal": np.arange(len(rows))}
+            roots = moved(roots, budget) if offloaded else roots
             return self._best_first(phases, roots, enough, self.subproblems // len(parts), budget)
 
         lower, upper = relaxed.bounds[node].map(np.copy)
@@ -105,13 +109,14 @@ class HiddenSplit:
         leaves = phases.improved(roots, 15, enough, budget)
 
         def retire(batch: Frontier) -> None:
-            for start in range(0, len(batch["goal"]), 512):
-                part = pick(batch, slice(start, start + 512))
-                np.minimum.at(floor, part["goal"], phases.proved(part))
+            for start in range(0, len(batch["goal"]), 512 * wide):
+                part = pick(batch, slice(start, start + 512 * wide))
+                np.minimum.at(floor, np.asarray(part["goal"]), np.asarray(phases.proved(part)))
 
-        room = min(budget.memory // 8, _LEAF_BYTES) // budget.cores
+        wide = min(breadth(roots["goal"]), 16)
+        room = min(budget.room(roots["goal"]) // 8, _LEAF_BYTES * wide) // budget.cores
         while allowance > 0 and not budget.expired():
-            goal, margin = leaves["goal"], leaves["margin"]
+            goal, margin = np.asarray(leaves["goal"]), np.asarray(leaves["margin"])
             if len(goal) * size_of_one(leaves) > room:
                 break
             worst = floor.astype(np.float32)
@@ -130,13 +135,13 @@ class HiddenSplit:
                 np.abs(worst) / (np.abs(worst) + np.abs(np.roll(worst, goals // 2)))
             )
             priority = (rank + 1) * (0.1 + far[goal[order]]) ** 1.5
-            chosen = order[np.argsort(priority)[: max(_ROUND, len(goal) // 8)]]
+            chosen = order[np.argsort(priority)[: max(_ROUND * min(wide, 4), len(goal) // 8)]]
             retire(pick(leaves, ~going))
             rest = going.copy()
             rest[chosen] = False
             parts = [pick(leaves, rest)]
-            for start in range(0, len(chosen), _ROUND):
-                batch = pick(leaves, chosen[start : start + _ROUND])
+            for start in range(0, len(chosen), _ROUND * wide):
+                batch = pick(leaves, chosen[start : start + _ROUND * wide])
                 children, ends, corners = phases.branch(batch)
                 retire(pick(batch, ends))
                 values = phases.graph.single.evaluate(corners)[-1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import breadth, constant
 from polypath.bounds import Batch, Bounds, Box, Domain, Interval, propagate
 from polypath.bounds.region import join, split
 from polypath.graph import Graph
@@ -92,7 +93,8 @@ class _Boxes:
         casts = (rounding.cast_down, rounding.cast_up) * 2
         ends = [cast(batch[key], dtype) for cast, key in zip(casts, _ENDS, strict=True)]
         region, known = Box(*ends[:2]), split(graph, Interval(*ends[2:]))
-        wanted = self.problem.disjuncts.form[batch["disjunct"]].reshape(len(region), -1)
+        forms = constant(self.problem.disjuncts.form, precise)
+        wanted = forms[batch["disjunct"]].reshape(len(region), -1)
         estimate = checked_bound(self.settings.domain, graph, Batch(region, wanted, known, budget))
         lower = np.take_along_axis(estimate.bounds[graph.output].lower, wanted, 1)
         pairs = Pairs.of(self.problem, batch["disjunct"], region, lower, estimate.forms)
@@ -121,12 +123,12 @@ class _Boxes:
             "above": above[worst.owner],
             "precise": precise[0] | tied[members].any(1),
         }
-        rows = np.zeros((len(worst), graph.outputs), dtype)
-        cells = (np.arange(len(worst))[:, None], self.problem.disjuncts.form[worst.disjunct])
+        rows = np.zeros((len(worst), graph.outputs), dtype, like=precise)
+        cells = (np.arange(len(worst))[:, None], forms[worst.disjunct])
         np.add.at(rows, cells, worst.weights)
         steering = replace(relaxed.take(worst.owner), region=worst.region, slack=None)
         scores = np.nan_to_num(self.settings.branching.score_inputs(steering, rows))
-        room = min(room, _SMALL_WORK // sum(graph.costs))
+        room = min(room, _SMALL_WORK * breadth(precise) // sum(graph.costs))
         children, tiny = _halve(parents, scores.astype(float), room)
         return Outcome(children, np.append(stuck, tiny), proposals)
 

@@ -5,11 +5,12 @@ When the bound is nearly good enough, this leaves one corner of the box, where m
 stable: if w lies below a neuron, then so does w + m * c there, for any multiplier m >= 0.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import breadth, constant
 from polypath.bounds import Box, Relaxed
 from polypath.bounds.backward import BOTH_SIGNS, path_knobs, substitute_neurons
 from polypath.graph import RELU
@@ -33,6 +34,10 @@ class _Block:
     norms: np.ndarray  # (2 * neurons,)
     reach: np.ndarray  # (inputs, 2 * neurons) near 1 where a weight is not negligible
 
+    def beside(self, like: np.ndarray) -> "_Block":
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        return replace(self, **{name: constant(a, like) for name, a in arrays.items()})  # type: ignore[arg-type]
+
 
 class Clipper:
     def __init__(self, relaxed: Relaxed, budget: Budget) -> None:
@@ -55,6 +60,7 @@ class Clipper:
         total, lows = sizes.sum(1), np.stack([batch["below"], -batch["above"]], 1)
         gap = np.maximum(total - offset, 0)  # how far the form can rise from its minimum
         for block in self.blocks:
+            block = block.beside(slope)
             known = lows[:, :, block.columns]
             own = sizes.take(block.inputs, 1)
             mass = own @ block.reach + 1e-30
@@ -74,7 +80,7 @@ class Clipper:
             least = rounding.down(
                 block.constant[form] + multiplier * rest - spread, size, slope.shape[1] + 4
             )
-            side, neuron = np.divmod(form, len(block.columns))
+            side, neuron = form // len(block.columns), form % len(block.columns)
             lows[owner, side, block.columns[neuron]] = np.fmax(known[owner, side, neuron], least)
         return batch | {"below": lows[:, 0], "above": -lows[:, 1]}
 
@@ -83,8 +89,8 @@ def _spread(
     w: np.ndarray, form: np.ndarray, c: np.ndarray, owner: np.ndarray, m: np.ndarray
 ) -> np.ndarray:
     """For each pair, the sum of |w[form] + m * c[owner]|."""
-    result, ones = np.empty_like(m), np.ones(w.shape[1], np.float32)
-    step = max(1, _CACHE // max(1, w.shape[1]))
+    result, ones = np.empty_like(m), np.ones(w.shape[1], np.float32, like=c)
+    step = max(1, _CACHE * breadth(c) // max(1, w.shape[1]))
     for start in range(0, len(m), step):
         part = slice(start, start + step)
         mixed = c.take(owner[part], 0)
@@ -97,7 +103,7 @@ def _spread(
 def _block(relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> _Block:
     budget.check()
     walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_knobs(relaxed, ["area"]))
-    weights, constant = _unit(relaxed.region, *walk.at_input(relaxed, (1, 2, len(neurons))))
+    weights, offset = _unit(relaxed.region, *walk.at_input(relaxed, (1, 2, len(neurons))))
     weights = weights.reshape(2 * len(neurons), -1)
     inputs = np.flatnonzero(weights.any(0))
     weights = weights.take(inputs, 1)
@@ -105,11 +111,11 @@ def _block(relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> 
     reach = np.minimum(1, 4 * np.abs(weights).T * norms / (np.square(weights).sum(1) + 1e-30))
     columns = relaxed.graph.columns[node].start + neurons
     is_relu = relaxed.graph.functions[node] == [RELU]
-    return _Block(columns, is_relu, inputs, weights, constant.ravel(), norms, reach)
+    return _Block(columns, is_relu, inputs, weights, offset.ravel(), norms, reach)
 
 
 def _unit(
-    region: Box, coefficients: np.ndarray, constant: np.ndarray
+    region: Box, coefficients: np.ndarray, offset: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The forms in float32, over the box moved to [-1, 1], and still below what they were."""
     centre, radius = (part[0] for part in region.ball)
@@ -117,6 +123,6 @@ def _unit(
     lost = rounding.gamma(0, np.float32) * (sizes @ radius) + len(radius) * rounding.underflow(
         np.float32
     )
-    size = np.abs(constant) + lost + sizes @ np.abs(centre)
-    value = rounding.down(constant + coefficients @ centre - lost, size, len(centre) + 2)
+    size = np.abs(offset) + lost + sizes @ np.abs(centre)
+    value = rounding.down(offset + coefficients @ centre - lost, size, len(centre) + 2)
     return (coefficients * radius).astype(np.float32, "C"), rounding.cast_down(value, np.float32)

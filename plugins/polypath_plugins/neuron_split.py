@@ -147,6 +147,7 @@ class _Disjuncts:
             if self.phases.proved(leaf)[0] > 0:
                 return True
         table, disjunct = self.problem.disjuncts, leaf["disjunct"][0, 0]
+        leaf = {key: np.asarray(array) for key, array in leaf.items()}  # a solver is on the host
         found = least_violation(
             self.phases.checked(leaf), table.form[disjunct], table.limit[disjunct], budget
         )

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import by_columns, constant
 from polypath.bounds import Bounds, Box, Interval, Relaxed, propagate
 from polypath.bounds.optimise import (
     Lagrangian,
@@ -45,21 +46,24 @@ class Phases:
         own = {key: getattr(rows, key) for key in _TERMS} | {"knobs": rows.knobs.astype(np.float32)}
         return own | {key: np.repeat(array, len(rows), 0) for key, array in shared.items()}
 
+    def _region(self, batch: Frontier) -> Box:
+        return self.region.map(lambda array: constant(array, batch["sign"]))
+
     def rows(self, batch: Frontier) -> Lagrangian:
         arrays = {key: batch[key] for key in (*_TERMS, "knobs")}
         return Lagrangian(**arrays, leading=self.leading)
 
     def steering(self, batch: Frontier) -> Relaxed:
-        ends = Interval(*(np.asfortranarray(batch[key]) for key in ("below", "above")))
-        return Relaxed.steering(self.graph, self.region, split(self.graph, ends))
+        ends = Interval(*(by_columns(batch[key]) for key in ("below", "above")))
+        return Relaxed.steering(self.graph, self._region(batch), split(self.graph, ends))
 
     def checked(self, batch: Frontier) -> Relaxed:
         ends = Interval(*(batch[key].astype(float) for key in ("below", "above")))
-        return Relaxed.of(self.graph, self.region, split(self.graph, ends))
+        return Relaxed.of(self.graph, self._region(batch), split(self.graph, ends))
 
     def propagated(self, batch: Frontier) -> Frontier:
         """With each split's effect on the later intervals, which products and curves depend on."""
-        region = self.region.map(lambda end: np.repeat(end, len(batch["sign"]), 0))
+        region = self._region(batch).map(lambda end: np.repeat(end, len(batch["sign"]), 0))
         known = split(
             self.graph, Interval(*(batch[key].astype(float) for key in ("below", "above")))
         )
@@ -105,13 +109,14 @@ class Phases:
         graph, count = self.graph, len(batch["sign"])
         relaxed, rows = self.steering(batch), self.rows(batch)
         tape = {
-            i: np.zeros((count, node.size), np.float32) for i, node in graph.activations.items()
+            i: np.zeros((count, node.size), np.float32, like=rows.knobs)
+            for i, node in graph.activations.items()
         }
         corners = relaxed.region.corner(
-            linear_form(relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs)), tape)[0]
+            linear_form(relaxed, replace(rows, knobs=by_columns(rows.knobs)), tape)[0]
         )
         if not tape:
-            return pick(batch, slice(0)), np.ones(count, bool), corners
+            return pick(batch, slice(0)), np.ones(count, bool, like=corners), corners
         nodes = graph.activations.values()
         free = np.hstack([node.function.unstable(*relaxed.bounds[node.source]) for node in nodes])
         points = np.hstack(
@@ -127,10 +132,8 @@ class Phases:
                 batch, np.repeat(parents, tried), best.ravel(), coefficients, points
             )
             relaxed, rows = self.steering(trials), self.rows(trials)
-            slope, constant = linear_form(
-                relaxed, replace(rows, knobs=np.asfortranarray(rows.knobs))
-            )
-            trials["margin"] = relaxed.region.minimum(slope, constant)
+            slope, offset = linear_form(relaxed, replace(rows, knobs=by_columns(rows.knobs)))
+            trials["margin"] = relaxed.region.minimum(slope, offset)
             both = trials["margin"].reshape(len(parents), tried, 2)
             # Optimisation wins back most of what one child seems to lose, so the better one counts.
             both = np.minimum(both, 0)
@@ -148,10 +151,10 @@ class Phases:
     ) -> Frontier:
         """Two children for each: first where the operand is below its split point, then above."""
         parents, operands = np.repeat(parents, 2), np.repeat(operands, 2)
-        children, own = pick(batch, parents), np.arange(len(parents))
-        sign = np.tile(np.array([1, -1], np.int8), len(parents) // 2)
+        children, own = pick(batch, parents), np.arange(len(parents), like=parents)
+        sign = (1 - 2 * (own % 2)).astype(np.int8)
         (column, knob, is_relu), point = (
-            (a[operands] for a in self._operands),
+            (constant(a, operands)[operands] for a in self._operands),
             points[parents, operands],
         )
         children["above"][own[::2], column[::2]] = point[::2]

@@ -65,7 +65,7 @@ class Slopes:
             count, part = len(neurons), part.up_to(node)
             by_path = path_bounds(part, node, neurons, _PATHS).reshape(len(_PATHS), -1)
             owners = np.tile(np.arange(count), 2)
-            knobs = np.array([start_knobs(part, count, path) for path in _PATHS], np.float32)
+            knobs = np.stack([start_knobs(part, count, path) for path in _PATHS]).astype(np.float32)
             column = part.graph.columns[node].start + neurons[owners]
             rows = objectives(
                 column,

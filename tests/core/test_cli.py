@@ -212,8 +212,6 @@ def test_bench_decides_our_suite(tmp_path):
     assert y.item() >= float(
         re.search(r">= Y_0 (\S+?)\)", (SUITE / "vnnlib/pendulum_wide_sat.vnnlib").read_text())[1]
     )
-    again = run("bench", SUITE, "--out", tmp_path)
-    assert (again.returncode, read_rows(tmp_path / "results.csv")) == (2, rows)
 
 
 def test_bench_survives_crashes_and_hangs_and_exits_1_on_a_wrong_verdict(files):

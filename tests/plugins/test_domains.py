@@ -9,7 +9,7 @@ from polypath.graph.curves import EXP, LOG, power
 from polypath.graph.pairing import pair_networks
 from polypath.graph.product import PRODUCT
 from polypath.model.tensor import Builder
-from polypath.testing import check_domain
+from polypath.testing import check_domain, random_graph
 from polypath_plugins import activations
 from polypath_plugins.domains import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
 from polypath_plugins.slopes import Slopes
@@ -133,3 +133,20 @@ def test_paired_networks_compute_the_same_and_are_bounded_soundly():
                 bounds.append(domain.bound(graph, batch).bounds[graph.output])
             assert (bounds[-1].lower <= values).all() and (values <= bounds[-1].upper).all()
         assert bounds[1].lower.sum() > 0.5 * bounds[0].lower.sum()
+
+
+@pytest.mark.parametrize("name", ["fastlin", "deeppoly", "multipath"])
+def test_the_published_methods_bound_curves_and_products_too(name):
+    for seed in range(10):
+        graph = random_graph(np.random.default_rng(seed), [activations.TANH, PRODUCT])
+        point = np.ones((1, graph.inputs))
+        batch = Batch(Box(point - 1e-4, point + 1e-4), np.arange(graph.outputs)[None])
+        with numerics():
+            lower = (
+                polypath.Registry()
+                .make("domains", name)
+                .bound(graph, batch)
+                .bounds[graph.output]
+                .lower
+            )
+        assert lower == pytest.approx(graph.evaluate(point)[-1], rel=0.05, abs=0.05)

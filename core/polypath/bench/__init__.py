@@ -1,7 +1,5 @@
-"""Running benchmarks in VNN-COMP's layout."""
+"""Running benchmarks in VNN-COMP's layout, and comparing runs."""
 
 from polypath.bench.instances import Instance, read_instances
-from polypath.bench.pool import run_instances
-from polypath.bench.results import Results, Run
 
-__all__ = ["Instance", "Results", "Run", "read_instances", "run_instances"]
+__all__ = ["Instance", "read_instances"]

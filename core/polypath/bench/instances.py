@@ -1,20 +1,22 @@
 """Instance lists, and the verdicts expected of them."""
 
 import ast
+import fnmatch
 import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polypath_specs import InputError, read_rows
 
-_VERDICTS = {"holds": "unsat", "violated": "sat"} | {
-    word: word for word in ("sat", "unsat", "error")
-}
+VERSIONS = ("1.0", "2.0")
+VERDICTS = {"holds": "unsat", "violated": "sat", "sat": "sat", "unsat": "unsat"}
+_EXPECTED = VERDICTS | {"error": "error"}
 _UNDECIDED = ("", "unknown", "timeout", "timed-out")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Instance:
     category: str
     folder: Path
@@ -23,6 +25,11 @@ class Instance:
     models: tuple[tuple[str, str], ...]  # name and path; a lone model has no name
     timeout: float
     expected: str | None = None
+    repeat: int = 0  # how often the same category and files were listed before
+
+    @property
+    def key(self) -> tuple[str, str, str, int]:
+        return self.category, self.onnx, self.vnnlib, self.repeat
 
     def locate(self, listed: str) -> Path:
         """Competitions ship files gzipped, and list them by their plain names."""
@@ -36,23 +43,66 @@ class Instance:
         return paths.get("", paths)
 
 
-def read_instances(paths: Sequence[Path], timeout: float | None = None) -> list[Instance]:
-    """From each list, or from every instances.csv in or below each folder."""
-    files: dict[Path, Path] = {}
-    for path in paths:
-        found = [path]
-        if path.is_dir():
-            own = path / "instances.csv"
-            found = [own] if own.exists() else sorted(path.rglob("instances.csv"))
+def read_instances(
+    paths: Sequence[Path], timeout: float | None = None, version: str = "1.0"
+) -> list[Instance]:
+    """From each list, or from those in or below each folder. `version` is the preferred one."""
+    files = {file.resolve(): file for path in paths for file in _lists_in(path, version)}
+    instances, seen = [], Counter[tuple[str, str, str, int]]()
+    for file in files.values():
+        for instance in _read_list(file, timeout):
+            instances.append(replace(instance, repeat=seen[instance.key]))
+            seen[instance.key] += 1
+    return instances
+
+
+def _lists_in(path: Path, version: str) -> list[Path]:
+    def own(folder: Path) -> list[Path]:
+        for pattern in ("instances.csv", "instances.csv.gz", "*_instances.csv"):
+            if found := sorted(folder.glob(pattern)):
+                return found
+        return []
+
+    if not path.is_dir():
+        return [path]
+    if found := own(path):
+        return found
+    for folder in sorted({file.parent for file in path.rglob("*instances.csv*")}):
+        is_second = folder.name in VERSIONS and folder.name != version
+        found += [] if is_second and own(folder.with_name(version)) else own(folder)
+    if not found:
+        raise InputError(path, "there is no instances.csv in or below this folder")
+    return found
+
+
+def choose(
+    instances: Sequence[Instance], families: Sequence[str], patterns: Sequence[str]
+) -> list[int]:
+    """The numbers of those in any of the families, with any of the patterns in a file's path."""
+    names = sorted({instance.category for instance in instances})
+    wanted = set() if families else set(names)
+    for family in (part.strip() for given in families for part in given.split(",")):
+        wanted.update(found := fnmatch.filter(names, family))
         if not found:
-            raise InputError(path, "there is no instances.csv in or below this folder")
-        files.update((file.resolve(), file) for file in found)
-    return [instance for file in files.values() for instance in _read_list(file, timeout)]
+            raise InputError("--family", f"none is called {family!r}; there are {', '.join(names)}")
+
+    def matches(path: str) -> bool:
+        return not patterns or any(
+            p in path or fnmatch.fnmatchcase(path, f"*{p}*") for p in patterns
+        )
+
+    pairs = enumerate(instances)
+    chosen = [
+        n for n, i in pairs if i.category in wanted and (matches(i.onnx) or matches(i.vnnlib))
+    ]
+    if not chosen:
+        raise InputError("--match", f"no instance's files match {' or '.join(patterns)}")
+    return chosen
 
 
 def _read_list(path: Path, timeout: float | None) -> list[Instance]:
-    folder = path.resolve().parent
-    category = folder.parent.name if folder.name in ("1.0", "2.0") else folder.name
+    folder, home = path.resolve().parent, path.parent
+    category = folder.parent.name if folder.name in VERSIONS else folder.name
     expected, instances = _read_expected(path.with_name("expected.csv")), []
     for count, (line, cells) in enumerate(read_rows(path)):
         if len(cells) < 2 or not all(cells[:2]) or any(cells[3:]):
@@ -69,14 +119,14 @@ def _read_list(path: Path, timeout: float | None) -> list[Instance]:
                 path, f"expected a timeout in seconds, found {listed!r}", line
             ) from None
         limit = seconds if timeout is None else timeout
-        models, verdict = _models(onnx, path, line), expected.get(_key(onnx, vnnlib))
-        instances.append(Instance(category, path.parent, onnx, vnnlib, models, limit, verdict))
+        models, verdict = listed_models(onnx, path, line), expected.get(_key(onnx, vnnlib))
+        instances.append(Instance(category, home, onnx, vnnlib, models, limit, verdict))
     if not instances:
         raise InputError(path, "it lists no instance")
     return instances
 
 
-def _models(cell: str, path: Path, line: int) -> tuple[tuple[str, str], ...]:
+def listed_models(cell: str, path: object, line: int | None = None) -> tuple[tuple[str, str], ...]:
     if not cell.startswith(("[(", "[ (", "[[")):
         return (("", cell),)
     try:
@@ -98,8 +148,8 @@ def _read_expected(path: Path) -> dict[tuple[str, ...], str]:
     for line, cells in read_rows(path) if path.exists() else ():
         if set(names) <= set(lowered := [cell.lower() for cell in cells]):
             columns = [lowered.index(name) for name in names]
-        elif len(cells) <= max(columns) or lowered[columns[2]] not in (*_VERDICTS, *_UNDECIDED):
+        elif len(cells) <= max(columns) or lowered[columns[2]] not in (*_EXPECTED, *_UNDECIDED):
             raise InputError(path, "expected onnx,vnnlib,verdict, with sat, unsat or error", line)
-        elif verdict := _VERDICTS.get(lowered[columns[2]]):
+        elif verdict := _EXPECTED.get(lowered[columns[2]]):
             verdicts[_key(cells[columns[0]], cells[columns[1]])] = verdict
     return verdicts

@@ -1,146 +1,186 @@
-"""What a benchmark run writes, in the competition's formats."""
+"""The folder that a benchmark run fills: its journal, results.csv and counterexamples."""
 
+import contextlib
 import csv
+import hashlib
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Any, Literal, Self
 
+from polypath.bench import journal
 from polypath.bench.instances import Instance
-from polypath.result import Result
+from polypath.bench.journal import Entry
+from polypath.bench.runs import Run, Settings, reader
+from polypath.report.table import Table
+from polypath.version import __version__
 from polypath_specs import InputError
+from polypath_specs.files import blaming
 
 _COLUMNS = ("instances", "sat", "unsat", "timeout", "unknown", "error", "right", "wrong")
+_AFRESH = "choose another --out, or add --overwrite"
 
 
-def counterexample_text(result: Result) -> str:
-    """The competition's result file for `sat`."""
-    if result.query_version != "1.0":
-        return f"sat\n{result.assignment()}\n"
-    pairs = [
-        f"({v.name}_{i} {number})" for v in result.witness for i, number in enumerate(v.numbers())
-    ]
-    return "sat\n(" + "\n ".join(pairs) + ")\n"
+def _described(settings: Settings) -> dict[str, Any]:
+    """All that results depend on. The chain counts by what it does, and not by its name."""
+    steps = re.sub(r" at 0x\w+", "", repr(settings.steps)).encode()
+    names = ("arithmetic", "jobs", "cores", "device")
+    return {f"--{name}": getattr(settings, name) for name in names} | {
+        "--chain": hashlib.sha256(steps).hexdigest()[:16],
+        "--cluster": bool(settings.cluster),
+        "polypath version": __version__,
+    }
 
 
-@dataclass(frozen=True)
-class Run:
-    number: int
-    instance: Instance
-    verdict: str  # sat, unsat, unknown, timeout or error
-    seconds: float
-    note: str = ""
-    counterexample: str = ""
+def _row(entry: Entry) -> list[str]:
+    return [entry.category, entry.onnx, entry.vnnlib, "0.0", entry.verdict, f"{entry.seconds:.4f}"]
 
-    @classmethod
-    def of(cls, number: int, instance: Instance, result: Result) -> Self:
-        if result.verdict == "timed-out" or result.seconds > instance.timeout:
-            return cls(number, instance, "timeout", result.seconds)
-        text = counterexample_text(result) if result.witness else ""
-        note = result.reason if result.verdict == "unknown" else ""
-        return cls(number, instance, result.verdict, result.seconds, note, text)
 
-    @property
-    def is_wrong(self) -> bool:
-        return self.verdict in ("sat", "unsat") and self.instance.expected not in (
-            None,
-            self.verdict,
-        )
-
-    def complaint(self) -> str | None:
-        names = f"{self.instance.category} {self.instance.onnx} {self.instance.vnnlib}"
-        if self.is_wrong:
-            return f"WRONG: {names}: {self.verdict}, but {self.instance.expected} is expected"
-        if self.note and self.verdict != self.instance.expected:
-            return f"{self.verdict}: {names}: {self.note}"
-        return None
+@contextlib.contextmanager
+def _replacing(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """A kill leaves either the old file or the new one."""
+    new = path.with_name(f".{path.name}.new")
+    with new.open(mode, **options) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    new.replace(path)
 
 
 class Results:
-    """Writes each run as it comes, and leaves results.csv in the order of the lists."""
+    """The journal is the record, and the other files follow from it."""
 
-    def __init__(self, folder: Path, instances: Sequence[Instance], overwrite: bool) -> None:
-        self.folder, self.path = folder, folder / "results.csv"
-        self.rows: dict[int, list[str]] = {}
-        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self.seconds: dict[str, float] = defaultdict(float)
-        self.names = _file_names(instances)
-        try:
+    def __init__(
+        self,
+        folder: Path,
+        instances: Sequence[Instance],
+        settings: Settings,
+        redo: Literal["nothing", "changed", "all"] = "nothing",
+    ) -> None:
+        self.folder, self.instances, self.journal = folder, instances, folder / journal.NAME
+        self.numbers = {instance.key: number for number, instance in enumerate(instances)}
+        self.done: set[int] = set()
+        self.names: set[str] = set()  # of counterexamples, in lower case
+        self.files = contextlib.ExitStack()
+        with blaming(folder), self.files:
             folder.mkdir(parents=True, exist_ok=True)
-            if self.path.exists() and not overwrite:
-                raise InputError(
-                    self.path, "it holds earlier results; choose another --out, or add --overwrite"
-                )
-            self.file = self.path.open("w", newline="", encoding="utf-8")
-        except OSError as error:
-            raise InputError(folder, error.strerror or str(error)) from None
+            self._lock()
+            self._take_up(_described(settings), redo)
+            self._write_table()
+            self.log = self.files.enter_context(self.journal.open("ab", buffering=0))
+            table = (folder / "results.csv").open("a", 1, "utf-8", newline="")
+            self.table = csv.writer(self.files.enter_context(table), lineterminator="\n")
+            self.files = self.files.pop_all()
+
+    def _lock(self) -> None:
+        if hasattr(os, "lockf"):
+            file = self.files.enter_context((self.folder / ".lock").open("w"))
+            try:
+                os.lockf(file.fileno(), os.F_TLOCK, 0)
+            except (BlockingIOError, PermissionError):
+                raise InputError(self.folder, "another run is writing here") from None
+            except OSError:
+                pass  # some network file systems have no locks
+
+    def _take_up(self, settings: dict[str, Any], redo: str) -> None:
+        """Keep the earlier results that still stand. Nothing else is dropped unasked."""
+        earlier: Iterable[Entry] = ()
+        if self.journal.exists():
+            earlier = journal.read_entries(self.journal)
+        elif (self.folder / "results.csv").exists() and redo != "all":
+            raise InputError(self.folder / "results.csv", f"it is of an unknown run; {_AFRESH}")
+        dropped, read, lines = [], reader(), [journal.header(settings)]
+        with contextlib.suppress(*[InputError] * (redo == "all")):
+            for count, entry in enumerate(earlier):
+                if not count and redo != "all":
+                    old = journal.read_settings(self.journal)
+                    if other := [name for name in settings if old.get(name) != settings[name]]:
+                        raise InputError(
+                            self.folder, f"its results are with another {other[0]}; {_AFRESH}"
+                        )
+                stands = redo != "all"
+                if stands and (number := self.numbers.get(entry.key)) is not None:
+                    instance = self.instances[number]
+                    names = f"{entry.category} {entry.onnx} {entry.vnnlib}"
+                    change = "a file" * (getattr(read(instance), "digest", "") != entry.digest)
+                    change = change or "the timeout" * (instance.timeout != entry.timeout)
+                    if change and redo == "nothing" and entry.verdict != "error":
+                        fix = f"add --refresh to run what has changed again, {_AFRESH}"
+                        raise InputError(self.folder, f"{change} has changed for {names}; {fix}")
+                    if stands := not change:
+                        self.done.add(number)
+                        entry = replace(entry, expected=instance.expected)
+                if stands:
+                    lines.append(entry.line())
+                    self.names.add(entry.counterexample.lower())
+                elif entry.counterexample:
+                    dropped.append(self.folder / entry.counterexample)
+        with _replacing(self.journal, "wb") as file:
+            file.writelines(lines)
+        for path in dropped:
+            if path.suffix == ".counterexample" and path.resolve().is_relative_to(
+                self.folder.resolve()
+            ):
+                path.unlink(missing_ok=True)
+
+    def _write_table(self) -> None:
+        """In the order of the lists, after any results of other lists."""
+        rows = [(self.numbers.get(e.key, -1), _row(e)) for e in journal.read_entries(self.journal)]
+        rows.sort(key=lambda pair: pair[0])
+        with _replacing(self.folder / "results.csv", "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows(row for _, row in rows)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.close()
-        if list(self.rows) != sorted(self.rows):
-            ordered = self.path.with_suffix(".sorting")
-            with ordered.open("w", newline="", encoding="utf-8") as file:
-                csv.writer(file, lineterminator="\n").writerows(
-                    self.rows[n] for n in sorted(self.rows)
+        with blaming(self.folder), self.files:
+            self._write_table()
+
+    def _new_name(self, number: int) -> str:
+        """CATEGORY/MODEL_QUERY.counterexample, with a number added where names would clash."""
+        instance = self.instances[number]
+        paths = [*(path for _, path in instance.models), instance.vnnlib]
+        stems = [Path(path.replace("\\", "/").removesuffix(".gz")).stem for path in paths]
+        stem = re.sub(r"[^\w.=+-]", "_", "_".join(stems), flags=re.ASCII)[:200]
+        while (name := f"{instance.category or '.'}/{stem}.counterexample").lower() in self.names:
+            stem += f"_{number + 1}"
+        self.names.add(name.lower())
+        return name
+
+    def add(self, number: int, run: Run) -> Entry:
+        instance, name = (
+            self.instances[number],
+            self._new_name(number) if run.counterexample else "",
+        )
+        known = (*instance.key, instance.timeout, instance.expected, run.digest, run.verdict)
+        entry = Entry(*known, round(run.seconds, 5), run.note, run.stages, name)
+        with blaming(self.folder):
+            if name:
+                (self.folder / name).parent.mkdir(exist_ok=True)
+                (self.folder / name).write_text(run.counterexample, "utf-8")
+            self.log.write(entry.line())
+            self.table.writerow(_row(entry))
+        return entry
+
+    def summary(self, chosen: Iterable[int]) -> tuple[Table, list[Entry]]:
+        """Of these instances, with the wrong verdicts among them."""
+        chosen, wrong = set(chosen), []
+        counts: dict[str, Any] = defaultdict(Counter)
+        for entry in journal.read_entries(self.journal):
+            if self.numbers.get(entry.key) in chosen:
+                counts[entry.category].update(
+                    {"instances": 1, entry.verdict: 1, "s": entry.seconds}
                 )
-            ordered.replace(self.path)
-
-    def add(self, run: Run) -> None:
-        instance, path = run.instance, self.folder / self.names[run.number]
-        if run.counterexample:
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(run.counterexample, "utf-8")
-        else:
-            path.unlink(missing_ok=True)  # of a run that is being overwritten
-        row = [
-            instance.category,
-            instance.onnx,
-            instance.vnnlib,
-            "0.0",
-            run.verdict,
-            f"{run.seconds:.4f}",
-        ]
-        self.rows[run.number] = row
-        csv.writer(self.file, lineterminator="\n").writerow(row)
-        self.file.flush()
-        counts = self.counts[instance.category]
-        counts.update(["instances", run.verdict])
-        counts.update(right=int(run.verdict == instance.expected), wrong=int(run.is_wrong))
-        self.seconds[instance.category] += run.seconds
-
-    @property
-    def wrong(self) -> int:
-        return sum(counts["wrong"] for counts in self.counts.values())
-
-    def summary(self) -> str:
-        rows = [(name, counts, self.seconds[name]) for name, counts in self.counts.items()]
-        if len(rows) > 1:
-            rows.append(("total", sum(self.counts.values(), Counter()), sum(self.seconds.values())))
-        width = max(len("category"), *(len(name) for name, _, _ in rows))
-        lines = [f"{'category':<{width}}" + "".join(f"  {c}" for c in _COLUMNS) + "  seconds"]
-        for name, counts, seconds in rows:
-            cells = "".join(f"  {counts[column]:>{len(column)}}" for column in _COLUMNS)
-            lines.append(f"{name:<{width}}{cells}  {seconds:7.1f}")
-        return "\n".join(lines)
-
-
-def _file_names(instances: Sequence[Instance]) -> list[Path]:
-    """CATEGORY/MODEL_QUERY.counterexample, with a number added where names would clash."""
-
-    def stem(path: str) -> str:
-        return Path(path.replace("\\", "/").removesuffix(".gz")).stem
-
-    names, taken = [], set()
-    for number, instance in enumerate(instances, 1):
-        parts = [*(stem(path) for _, path in instance.models), stem(instance.vnnlib)]
-        name = re.sub(r"[^\w.=+-]", "_", "_".join(parts), flags=re.ASCII)[:200]
-        while (key := (instance.category.lower(), name.lower())) in taken:
-            name += f"_{number}"
-        taken.add(key)
-        names.append(Path(instance.category, f"{name}.counterexample"))
-    return names
+                counts[entry.category].update(
+                    right=entry.verdict == entry.expected, wrong=entry.is_wrong
+                )
+                wrong += [entry] * entry.is_wrong
+        rows = sorted(counts.items()) + [("total", sum(counts.values(), Counter()))] * (
+            len(counts) > 1
+        )
+        cells = [[name, *(int(own[c]) for c in _COLUMNS), f"{own['s']:.1f}"] for name, own in rows]
+        return Table("", ["category", *_COLUMNS, "seconds"], cells), wrong

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import breadth, on_device
 from polypath.bounds.domain import Forms
 from polypath.bounds.region import Interval
 from polypath.bounds.relaxed import Relaxed
@@ -30,7 +31,8 @@ class Walk(NamedTuple):
         """The linear form of a whole walk that had rows of this shape."""
         inputs = relaxed.graph.inputs
         coefficients = self.coefficients.get(0, np.zeros(inputs, relaxed.dtype))
-        constant = np.broadcast_to(np.asarray(self.constant - self.error, relaxed.dtype), shape)
+        constant = np.empty(shape, relaxed.dtype, like=coefficients)
+        constant[...] = self.constant - self.error
         if relaxed.slack is not None:
             constant = rounding.down(constant)
         return np.broadcast_to(coefficients, (*shape, inputs)), constant
@@ -84,9 +86,10 @@ def substitute_neurons(
     """`substitute` from `signs * target[neurons]`, whose first step needs no product."""
     node = relaxed.graph.linear(target)
     signs = signs.astype(relaxed.dtype)
+    flat = np.asarray(neurons.ravel(), like=relaxed.region.lower)
     pending: dict[int, np.ndarray] = {}
     for source, operator in node.terms:
-        rows = operator.rows(neurons.ravel()).reshape(*neurons.shape, operator.shape[1])
+        rows = operator.rows(flat).reshape(*neurons.shape, operator.shape[1])
         accumulate(pending, source, signs[..., None] * rows)
     walk = substitute(relaxed, pending, knobs, **options)
     error = 0 if relaxed.slack is None else walk.error + relaxed.slack[target][neurons]
@@ -96,7 +99,7 @@ def substitute_neurons(
 def path_knobs(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray]:
     """For each activation (paths, 1, batch, neurons)."""
     return {
-        index: np.array([relaxation.knob(path) for path in paths])[:, None]
+        index: np.stack([relaxation.knob(path) for path in paths])[:, None]
         for index, relaxation in relaxed.relaxations.items()
     }
 
@@ -105,7 +108,9 @@ def linear_bounds(relaxed: Relaxed, wanted: np.ndarray, paths: Sequence[Path]) -
     """Each path's form below the outputs `wanted` (batch, rows)."""
     graph, knobs = relaxed.graph, path_knobs(relaxed, paths)
     widest = max(node.size for node in graph.nodes)
-    step = max(1, (1 << 22) // (len(paths) * len(wanted) * widest))
+    step = max(
+        1, (min(breadth(relaxed.region.lower), 32) << 22) // (len(paths) * len(wanted) * widest)
+    )
     parts = []
     for start in range(0, max(1, wanted.shape[1]), step):
         rows = wanted.T[start : start + step]
@@ -133,7 +138,7 @@ def tighten(
     `copies` is how many coefficient rows the bounder keeps for each neuron, and `passes` about how
     often it walks with them.
     """
-    owners, neurons = np.nonzero(chosen)
+    owners, neurons = np.nonzero(np.asarray(chosen, like=relaxed.region.lower))
 
     def run(chunk: tuple[Relaxed, int, np.ndarray, np.ndarray]) -> np.ndarray:
         part, node, rows, numbers = chunk
@@ -145,6 +150,8 @@ def tighten(
         widest = max(earlier.size for earlier in part.graph.nodes[:node]) or 1
         # Large matrices need some hundreds of rows to run at speed, whatever the cache.
         step = max(_CACHE_BYTES // (part.dtype.itemsize * widest), min(384, (1 << 21) // widest))
+        if on_device(part.region.lower):
+            step = min(budget.room(part.region.lower) // 512, 1 << 27) // widest
         step = max(1, step // copies)
         if part is relaxed:
             step = -(-len(rows) // (threads.cores * -(-len(rows) // (step * threads.cores))))
@@ -158,13 +165,20 @@ def tighten(
         part, _ = relaxed.cone(target, own)
         return np.hstack([run(chunk) for chunk in chunks(part, part.graph.output, rows, numbers)])
 
-    order, places = np.arange(len(neurons)), relaxed.graph.linear(target).places
+    order, places = np.arange(len(neurons), like=neurons), relaxed.graph.linear(target).places
     cost = sum(relaxed.graph.costs[:target])
     work = len(neurons) * copies * passes * cost
     threads = budget if work > 1 << 27 else Budget()
     if not len(neurons):
         return relaxed.bounds[target]
-    if places is not None and cost > _LARGE:  # a cone for each tile of neurons
+    is_tiled = places is not None and cost > _LARGE
+    # A device takes whole rows. Beyond some size, tiles on the host need far less work than that.
+    if on_device(relaxed.region.lower) or budget.offloads(
+        1 << 32 < work < 1 << (44 if is_tiled else 62)
+    ):
+        threads, placed = Budget(), relaxed.moved(budget.put)
+        results = [run(chunk) for chunk in chunks(placed, target, order, neurons)]
+    elif places is not None and is_tiled:  # a cone for each tile of neurons
         order = np.lexsort((neurons, places[neurons]))
         starts = np.flatnonzero(np.diff(neurons[order], prepend=-1))
         results = threads.map(run_cone, np.split(order, starts[_LOCAL_NEURONS::_LOCAL_NEURONS]))

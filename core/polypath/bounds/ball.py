@@ -59,7 +59,7 @@ class Ball(Box):
     def _offsets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From the centre to the box's two ends, and to its nearest point."""
         low, high = rounding.down(self.lower - self.centre), rounding.up(self.upper - self.centre)
-        return low, high, np.clip(0, low, high)
+        return low, high, np.minimum(np.maximum(low, 0), high)
 
     def minimum(self, coefficients: np.ndarray, constant: np.ndarray) -> np.ndarray:
         """For any price, add price * (|step|^p - radius^p) / p and minimise input by input."""

@@ -86,7 +86,7 @@ def _input_form(region: Box, symbols: int) -> _Form:
         return form
     radius, boxes = form.radius.copy(), np.arange(len(region))
     widest = np.argsort(-radius, 1)[:, :symbols].T  # (symbols, batch)
-    generators = np.zeros((*widest.shape, radius.shape[1]), radius.dtype)
+    generators = np.zeros((*widest.shape, radius.shape[1]), radius.dtype, like=radius)
     generators[np.arange(len(widest))[:, None], boxes, widest] = radius[boxes, widest]
     radius[boxes, widest] = 0
     return _Form(np.concatenate([form.affine, generators]), radius, form.magnitude)

@@ -4,12 +4,14 @@ Gradients need no autodiff. After the backward walk, take the corner that minimi
 the relaxed network forward from there; each derivative can be read off the values on the way.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import by_columns, take_rows
 from polypath.bounds.backward import Walk, substitute
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Graph, Linear
@@ -40,7 +42,10 @@ class Lagrangian:
         return len(self.column)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[:-1]})
+        return self.map(lambda array: array[rows])
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
+        return replace(self, **{f.name: function(getattr(self, f.name)) for f in fields(self)[:-1]})
 
 
 def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:
@@ -99,9 +104,10 @@ def walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None 
         multiplier = np.where(rows.sign == 0, 0, np.maximum(multiplier, 0))
         for index, relaxation in relaxed.relaxations.items():
             knobs[index] = np.fmin(np.fmax(knobs[index], relaxation.least), relaxation.most)
-    seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype)
-    np.add.at(seeds, rows.column * count + np.arange(count)[:, None], multiplier * rows.sign)
-    seeds = seeds.reshape(-1, count).T
+    seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype, like=rows.knobs)
+    places = rows.column * count + np.arange(count, like=rows.knobs)[:, None]
+    np.add.at(seeds, places, multiplier * rows.sign)
+    seeds = by_columns(seeds.reshape(-1, count).T)
     last = (rows.column * (rows.sign != 0)).max()
     pending = {node: seeds[:, part] for node, part in graph.columns.items() if part.start <= last}
     coefficients, constant, error = substitute(relaxed, pending, knobs, tape)
@@ -130,7 +136,7 @@ def relaxed_values(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the relaxed network: the bounded nodes side by side, and the derivatives by the knobs."""
     graph, values = relaxed.graph, [point]
-    z = np.zeros((len(rows), _width(graph.columns)), relaxed.dtype, order="F")
+    z = np.zeros((len(rows), _width(graph.columns)), relaxed.dtype, order="F", like=point)
     derivatives = np.zeros_like(rows.knobs)
     last = (rows.column * (rows.sign != 0)).max()
     for index, node in enumerate(graph.nodes[1:], 1):
@@ -164,7 +170,7 @@ class _Adam:
         self.mean, self.square = np.zeros_like(like), np.full_like(like, 1e-30)
 
     def keep(self, rows: np.ndarray) -> None:
-        self.mean, self.square = _rows(self.mean, rows), _rows(self.square, rows)
+        self.mean, self.square = take_rows(self.mean, rows), take_rows(self.square, rows)
 
     def direction(self, gradient: np.ndarray, step: int, rate: float) -> np.ndarray:
         """Uses up `gradient`."""
@@ -177,10 +183,6 @@ class _Adam:
         np.divide(self.mean, gradient, out=gradient)
         gradient *= rate * (1 - momentum) / (1 - momentum**step) * step**0.5
         return gradient
-
-
-def _rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return array.T.take(rows, 1).T
 
 
 def optimise(
@@ -197,39 +199,34 @@ def optimise(
     graph, count, lead = relaxed.graph, len(start), start.leading
     regions = max((len(part.least) for part in relaxed.relaxations.values()), default=1)
     least, most = (
-        np.asfortranarray(
+        by_columns(
             side_by_side(
-                graph,
-                {i: getattr(r, end) for i, r in relaxed.relaxations.items()},
-                regions,
+                graph, {i: getattr(r, end) for i, r in relaxed.relaxations.items()}, regions
             )
         )
         for end in ("least", "most")
     )
-    knobs = np.asfortranarray(np.clip(start.knobs.astype(np.float32), least, most))
-    rows = replace(
-        start,
-        limit=start.limit.astype(np.float32),
-        knobs=knobs,
-        multiplier=start.multiplier.astype(np.float32),
-    )
+    knobs = by_columns(np.clip(start.knobs.astype(np.float32), least, most))
+    start = start.map(lambda array: np.asarray(array, like=knobs))
+    limit, multiplier = start.limit.astype(np.float32), start.multiplier.astype(np.float32)
+    rows = replace(start, limit=limit, knobs=knobs, multiplier=multiplier)
     best = replace(start, knobs=knobs.copy("F"), multiplier=rows.multiplier.copy())
-    bounds, enough = np.full(count, -np.inf, np.float32), np.broadcast_to(enough, count)
-    active, by_knob, by_multiplier = np.arange(count), _Adam(knobs), _Adam(rows.multiplier)
+    bounds = np.full(count, -np.inf, np.float32, like=knobs)
+    enough, active = np.zeros_like(bounds) + enough, np.arange(count, like=knobs)
+    by_knob, by_multiplier = _Adam(knobs), _Adam(rows.multiplier)
     for step in range(1, schedule.steps + 2):
         tape: dict[int, np.ndarray] = {}
         coefficients, constant = linear_form(relaxed, rows, tape)
         corner = relaxed.region.corner(coefficients)
         value = constant + row_dot(coefficients, corner)
         better = value > bounds[active]
-        bounds[active[better]], best.multiplier[active[better]] = (
-            value[better],
-            rows.multiplier[better],
-        )
+        gained = np.flatnonzero(better)
+        own = active[gained]
+        bounds[own], best.multiplier[own] = value[gained], rows.multiplier[gained]
         if len(active) == count:
             np.copyto(best.knobs, rows.knobs, where=better[:, None])
         else:
-            best.knobs[active[better]] = rows.knobs[better]
+            best.knobs[own] = rows.knobs[gained]
         going = np.flatnonzero(bounds[active] <= enough[active])
         if step > schedule.steps or not len(going) or budget.expired():
             break
@@ -257,10 +254,10 @@ def optimise(
         multiplier /= np.maximum(multiplier[:, :lead].sum(1, keepdims=True), 1e-6)
         rows = replace(rows, multiplier=multiplier)
         if len(going) < 0.75 * len(active):
-            active, rows = active[going], replace(rows[going], knobs=_rows(rows.knobs, going))
+            active, rows = active[going], replace(rows[going], knobs=take_rows(rows.knobs, going))
             by_knob.keep(going)
             by_multiplier.keep(going)
             relaxed = relaxed.take(going)
             if regions > 1:
-                least, most = _rows(least, going), _rows(most, going)
+                least, most = take_rows(least, going), take_rows(most, going)
     return best, bounds

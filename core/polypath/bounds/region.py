@@ -26,8 +26,8 @@ class Interval(NamedTuple):
         return Interval(np.fmax(self.lower, other.lower), np.fmin(self.upper, other.upper))
 
     @classmethod
-    def everything(cls, shape: tuple[int, ...], dtype: Any = np.float64) -> "Interval":
-        return cls(np.full(shape, -np.inf, dtype), np.full(shape, np.inf, dtype))
+    def everything(cls, shape: tuple[int, ...], dtype: Any = float, like: Any = None) -> "Interval":
+        return cls(*(np.full(shape, end, dtype, like=like) for end in (-np.inf, np.inf)))
 
     @property
     def magnitude(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A graph whose activations are replaced by bounding lines, for a batch of regions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -7,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from polypath import rounding
+from polypath.arrays import by_columns, take_columns, take_rows
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.graph import Activation, Graph, Linear, Relaxation
 from polypath.graph.cone import Origin, cone
-from polypath.graph.operators import take_columns
 
-
-def _single(array: np.ndarray) -> np.ndarray:
-    """With rows innermost, so that one node's part of many side by side is contiguous."""
-    return np.asarray(array, np.float32, "F" if array.ndim == 2 else "C")
+_single = partial(by_columns, dtype=np.float32)
 
 
 @dataclass
@@ -81,18 +79,21 @@ class Relaxed:
         """One region for each row, for walks that start below the node `before`."""
 
         def take(array: np.ndarray) -> np.ndarray:
-            if array.shape[-2] == 1:  # broadcasting serves
-                return array
-            if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
-                return array.T.take(owners, 1).T
-            return array.take(owners, -2)
+            return array if array.shape[-2] == 1 else take_rows(array, owners)  # or it broadcasts
 
+        owners = np.asarray(owners, like=self.region.lower)
         relaxations = {
             index: relaxation.map(take)
             for index, relaxation in self.relaxations.items()
             if before is None or index < before
         }
         return replace(self, region=self.region.map(take), bounds={}, relaxations=relaxations)
+
+    def moved(self, put: Callable[[np.ndarray], np.ndarray]) -> "Relaxed":
+        """With all that walks need on a device."""
+        relaxations = {index: part.map(put) for index, part in self.relaxations.items()}
+        slack = self.slack and list(map(put, self.slack))
+        return replace(self, region=self.region.map(put), relaxations=relaxations, slack=slack)
 
     def up_to(self, target: int) -> "Relaxed":
         """With this node as the output."""

@@ -7,15 +7,15 @@ from typing import Annotated
 import typer
 
 from polypath.api import installed_plugins
-from polypath.cli.supervisor import leave
 from polypath.registry import Entry, PluginError
+from polypath.supervisor import leave
 from polypath.version import __version__
 from polypath_specs import InputError
 
 _BUILT_IN = {
     "verify": "verify",
     **dict.fromkeys(["radius", "bounds", "context", "clever", "lipschitz"], "robustness"),
-    "bench": "bench",
+    **dict.fromkeys(["bench", "report"], "bench"),
     **dict.fromkeys(["inspect", "plugins", "supports"], "about"),
 }
 

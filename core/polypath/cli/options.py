@@ -17,6 +17,10 @@ Arithmetic = Annotated[
     ),
 ]
 Cores = Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")]
+Device = Annotated[str, typer.Option(metavar="cpu|cuda[:N]", help="Where large work runs.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write one self-contained page.")
 ]

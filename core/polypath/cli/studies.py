@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from polypath.cli.options import Clip, Cores, Inputs, Labels, Limit, Report
+from polypath.cli.options import Clip, Cluster, Cores, Device, Inputs, Labels, Limit, Report
 from polypath.cli.progress import Counter
 from polypath_specs import InputError
 
@@ -34,6 +34,8 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
         std: _Numbers = None,
         limit: Limit = None,
         cores: Cores = None,
+        device: Device = "cpu",
+        cluster: Cluster = None,
         as_json: Annotated[bool, typer.Option("--json", help="One object a line.")] = False,
         report: Report = None,
         counterexamples: Annotated[
@@ -47,7 +49,8 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
             raise InputError("--inputs", "this option is required")
         if report:
             check_report(report)
-        own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit, "cores": cores}
+        own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
+        own |= {"cores": cores, "device": device, "cluster": cluster}
         own |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)

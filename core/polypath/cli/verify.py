@@ -13,12 +13,13 @@ from typing import Annotated
 import typer
 
 from polypath import api
+from polypath.arrays import open_device
 from polypath.chain import Progress
-from polypath.cli.options import Arithmetic, Chain, Cores
-from polypath.cli.supervisor import supervised
+from polypath.cli.options import Arithmetic, Chain, Cores, Device
 from polypath.model.schema import to_tensor
 from polypath.resources import confine
 from polypath.result import Result, StageReport
+from polypath.supervisor import supervised
 from polypath.version import STARTED
 from polypath_specs import InputError
 from polypath_specs.files import blaming
@@ -36,6 +37,7 @@ def verify(
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
     cores: Cores = None,
+    device: Device = "cpu",
     memory: Annotated[
         int | None, typer.Option(metavar="MB", min=1, help="[default: most of what is free]")
     ] = None,
@@ -54,6 +56,9 @@ def verify(
     if timeout is not None:
         timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
     with supervised(timeout, lambda result: _show(result, as_json)), _display() as progress:
+        start = time.monotonic()
+        open_device(device)  # before memory is limited, as its libraries reserve much
+        timeout = timeout and max(timeout - (time.monotonic() - start), 0.0)
         budget = confine(memory and memory << 20)
         networks = named_networks(network)
         result = api.verify(
@@ -63,6 +68,7 @@ def verify(
             chain=chain,
             arithmetic=arithmetic,
             cores=cores,
+            device=device,
             memory=budget,
             progress=progress,
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from polypath.arrays import open_device
 from polypath.resources import Budget
 
 # Gets an item, and the cores and memory that it may use. A worker receives it once, and keeps it.
@@ -34,4 +35,5 @@ class Here:
     budget: Budget
 
     def map(self, job: Job, items: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
+        open_device(self.budget.device)
         return ((item, job(item, self.budget)) for item, _ in items)

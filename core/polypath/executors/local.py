@@ -7,11 +7,12 @@ import signal
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from typing import Any
 
+from polypath.arrays import HOST, open_device
 from polypath.executors.base import Job, Lost
 from polypath.resources import Budget, confine, end_with
 
@@ -24,21 +25,24 @@ def _serve(pipe: Any, job: Job, budget: Budget) -> None:
     if parent := multiprocessing.parent_process():
         end_with(parent.sentinel)
     with contextlib.suppress(EOFError, ConnectionError):
+        pipe.send(_attempt(open_device, budget.device))
         confine(budget.memory)
-        pipe.send(None)
         while True:
-            item = pipe.recv()
-            try:
-                outcome = job(item, budget)
-            except Exception as error:
-                outcome = error
-            pipe.send(outcome)
+            pipe.send(_attempt(job, pipe.recv(), budget))
 
 
-class _Worker:
-    def __init__(self, job: Job, budget: Budget) -> None:
-        # A fork starts at once, with the job's graph already compiled.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+class Worker:
+    def __init__(self, job: Job, budget: Budget, fork: bool = True) -> None:
+        # A fork starts at once, with the job's graph already compiled. It cannot inherit a GPU.
+        fork &= sys.platform == "linux" and budget.device == HOST
+        context: Any = multiprocessing.get_context("fork" if fork else "spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, job, budget), daemon=True)
         with warnings.catch_warnings():  # a worker takes no lock that another thread could hold
@@ -58,10 +62,15 @@ class _Worker:
             self.pipe.send(item)
 
     def outcome(self) -> Any:
-        seconds, hung = time.monotonic() - self.started, not self.pipe.poll()
-        if not hung:
-            with contextlib.suppress(EOFError, ConnectionError):
-                return self.pipe.recv()
+        """Waits for it. The first one only says that the worker is ready."""
+        hung = not self.pipe.poll(min(max(self.patience, 0), 1e6))
+        seconds, outcome = time.monotonic() - self.started, Lost
+        with contextlib.suppress(EOFError, ConnectionError):
+            outcome = Lost if hung else self.pipe.recv()
+        if isinstance(outcome, Exception):
+            raise outcome
+        if outcome is not Lost:
+            return outcome
         self.stop()
         ending = "hung and was replaced" if hung else f"ended with status {self.process.exitcode}"
         if self.item is None:
@@ -82,20 +91,23 @@ class Local:
     workers: int
     budget: Budget  # of each
 
+    @classmethod
+    def dividing(cls, machine: Budget, workers: int) -> "Local":
+        cores, memory = max(1, machine.cores // workers), machine.memory // workers
+        return cls(workers, replace(machine, cores=cores, memory=memory))
+
     def map(self, job: Job, items: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
         items = iter(items)
         upcoming = next(items, None)
-        team: list[_Worker] = []
+        team: list[Worker] = []
         try:
             while upcoming or team:
                 while upcoming and len(team) < self.workers:
-                    team.append(_Worker(job, self.budget))
+                    team.append(Worker(job, self.budget))
                 patience = min(60, *(worker.patience for worker in team))
                 ready = wait([worker.pipe for worker in team], max(0, patience))
                 for worker in [w for w in team if w.pipe in ready or w.patience <= 0]:
                     item, outcome = worker.item, worker.outcome()
-                    if isinstance(outcome, Exception):
-                        raise outcome
                     if upcoming and not worker.pipe.closed:
                         worker.give(*upcoming)
                         upcoming = next(items, None)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from polypath.arrays import breadth, constant
 from polypath.graph.operators import COPY_COST, Dense, Entries, Operator, distinct, renumbering
 
 _CACHE = 1 << 16  # numbers gathered at a time
@@ -62,17 +63,18 @@ class _Stencil:
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         (taps, windows), rows = self.reads.shape, len(x)
-        padded = np.empty((x.shape[1] + 1, rows), x.dtype)
+        kernel, reads, order = (constant(a, x) for a in (self.kernel, self.reads, self._order))
+        padded = np.empty((x.shape[1] + 1, rows), x.dtype, like=x)
         padded[:-1], padded[-1] = x.T, 0
-        result = np.empty((len(self.kernel) * windows + 1, rows), np.result_type(x, self.kernel))
+        result = np.empty((len(kernel) * windows + 1, rows), np.result_type(x, kernel), like=x)
         result[-1] = 0
-        by_channel = result[:-1].reshape(len(self.kernel), windows * rows)
-        step = max(1, _CACHE // max(1, taps * rows), 256 // max(1, rows))
+        by_channel = result[:-1].reshape(len(kernel), windows * rows)
+        step = max(1, _CACHE * breadth(x) // max(1, taps * rows), 256 // max(1, rows))
         for start in range(0, windows, step):
-            gathered = padded.take(self.reads[:, start : start + step], 0, mode="clip")
+            gathered = padded.take(reads[:, start : start + step], 0, mode="clip")
             part = by_channel[:, start * rows : (start + step) * rows]
-            np.matmul(self.kernel, gathered.reshape(taps, part.shape[1]), out=part)
-        return result.take(self._order, 0, mode="clip").T
+            np.matmul(kernel, gathered.reshape(taps, part.shape[1]), out=part)
+        return result.take(order, 0, mode="clip").T
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which of these outputs are computed at all, and their windows and channels."""

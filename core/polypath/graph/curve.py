@@ -123,8 +123,9 @@ class Curve(Function):
 
     def _lines(self, lower: np.ndarray, upper: np.ndarray, flat: bool) -> np.ndarray:
         """(slope or offset, side, line, batch, neurons). Flat lines are one a side."""
-        dtype, shape = lower.dtype, lower.shape
-        lower, upper = lower.astype(float).ravel(), upper.astype(float).ravel()
+        dtype, shape, like = lower.dtype, lower.shape, lower
+        # On the host, since the allowance for errors is for NumPy's and SciPy's functions.
+        lower, upper = np.asarray(lower, float).ravel(), np.asarray(upper, float).ravel()
         lower, undefined = np.maximum(lower, self.least), np.zeros(len(lower), bool)
         if self.positive:  # a bound may be below zero through rounding alone
             undefined = lower < -1e-12 * np.abs(upper) - 1e-300
@@ -148,7 +149,7 @@ class Curve(Function):
             else:
                 result[..., wide] = np.reshape([slope, slope, low, high], (2, 2, 1, 1))
         result[1][..., undefined] = np.reshape([-np.inf, np.inf], (2, 1, 1))
-        return result.reshape(*result.shape[:3], *shape)
+        return np.asarray(result.reshape(*result.shape[:3], *shape), like=like)
 
     def _fit(
         self, lower: np.ndarray, upper: np.ndarray, fine: bool, flat: bool, dtype: np.dtype

@@ -62,9 +62,9 @@ class Linear:
     def combine(self, values: Values, absolute: bool = False) -> np.ndarray:
         """The sum of the terms, or of their absolute values, given each earlier node's value."""
         parts = [(op.absolute if absolute else op)(values[source]) for source, op in self.terms]
-        total = (
-            parts.pop() if parts else np.zeros((*values[0].shape[:-1], self.size), self.bias.dtype)
-        )
+        if not parts:
+            return np.zeros((*values[0].shape[:-1], self.size), self.bias.dtype, like=values[0])
+        total = parts.pop()
         for part in parts:
             total += part
         return total

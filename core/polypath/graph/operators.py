@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from polypath.arrays import constant, on_device, take_columns
+
 COPY_COST = 15  # moving one number takes about as long as this many multiply-adds in BLAS
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns, weights
@@ -30,13 +32,6 @@ def distinct(indices: np.ndarray, size: int) -> np.ndarray:
     seen = np.zeros(size + 1, bool)
     seen[indices] = True
     return np.flatnonzero(seen[:size])
-
-
-def take_columns(array: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`array[..., columns]` in the layout of `array`."""
-    if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
-        return array.T.take(columns, 0).T
-    return array.take(columns, -1)
 
 
 class Operator(ABC):
@@ -93,8 +88,8 @@ class Operator(ABC):
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
         """These rows of the matrix, dense."""
-        positions, columns, weights = self.entries(rows)
-        matrix = np.zeros((len(rows), self.shape[1]), weights.dtype)
+        positions, columns, weights = self.entries(np.asarray(rows))
+        matrix = np.zeros((len(rows), self.shape[1]), weights.dtype, like=rows)
         matrix[positions, columns] = weights
         return matrix
 
@@ -109,7 +104,8 @@ class Dense(Operator):
         self.shape = (matrix.shape[0], matrix.shape[1])
 
     def _apply(self, x: np.ndarray) -> np.ndarray:
-        return x @ self.matrix.T if x.flags.c_contiguous else (self.matrix @ x.T).T
+        matrix = constant(self.matrix, x)
+        return x @ matrix.T if x.flags.c_contiguous else (matrix @ x.T).T
 
     @cached_property
     def T(self) -> "Dense":
@@ -141,7 +137,7 @@ class Dense(Operator):
         return np.flatnonzero(self.matrix[rows].any(0))
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
-        return self.matrix[rows]
+        return constant(self.matrix, rows)[rows]
 
 
 class Sparse(Operator):
@@ -176,12 +172,12 @@ class Sparse(Operator):
             weights = np.zeros(self.shape[0], self.weight.dtype)
             columns[self.row], weights[self.row] = self.column, self.weight
             if self.shape[0] == self.shape[1] and (columns == np.arange(len(columns))).all():
-                return lambda x: x * weights
-            return lambda x: take_columns(x, columns) * weights
+                return lambda x: x * constant(weights, x)
+            return lambda x: take_columns(x, constant(columns, x)) * constant(weights, x)
         if size <= max(
             self._sparse_cost, 0 if "scipy.sparse" in sys.modules else 1 << 17
         ):  # small ones do not earn SciPy's import
-            return Dense(self.rows(np.arange(self.shape[0])))
+            return self._dense
         return lambda x: (self.compressed @ x.T).T
 
     @cached_property
@@ -196,7 +192,30 @@ class Sparse(Operator):
         return square and bool((self.row == self.column).all() and (self.weight == 1).all())
 
     def _apply(self, x: np.ndarray) -> np.ndarray:
-        return self._kernel(x)
+        return self._gathered(x) if on_device(x) and not self.is_gather else self._kernel(x)
+
+    @cached_property
+    def _slots(self) -> list[Entries]:
+        """The entries, in groups that have each row at most once."""
+        rank = np.arange(len(self.row)) - (self._stops - self.counts)[self.row]
+        groups = (rank == k for k in range(self.counts.max()))
+        return [(self.row[own], self.column[own], self.weight[own]) for own in groups]
+
+    @cached_property
+    def _dense(self) -> Dense:
+        return Dense(self.rows(np.arange(self.shape[0])))
+
+    def _gathered(self, x: np.ndarray) -> np.ndarray:
+        """Without SciPy, which knows no devices."""
+        if self.shape[0] * self.shape[1] <= 1 << 20 or (
+            self.fan > 32 and self.shape[0] * self.shape[1] <= 1 << 27
+        ):
+            return self._dense(x)
+        result = np.zeros((len(x), self.shape[0]), np.result_type(x, self.weight), like=x)
+        for slot in self._slots:
+            rows, columns, weights = (constant(part, x) for part in slot)
+            result[:, rows] += x[:, columns] * weights
+        return result
 
     @cached_property
     def T(self) -> "Sparse":

@@ -1,5 +1,6 @@
 """A model file, read into memory."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +37,10 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would import all of `onnx` to find the message's class."""
         return _restore, (self.source, self.proto.SerializeToString())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.proto.SerializeToString()).hexdigest()
 
     @cached_property
     def inputs(self) -> list[Port]:

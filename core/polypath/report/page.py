@@ -1,36 +1,21 @@
 """One HTML page that needs no other file. Whatever is given to it stays text."""
 
 import base64
-import io
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from polypath.data.images import encode_png
 from polypath.extras import require_extra
+from polypath.report.chart import Chart
 from polypath.report.table import Table, printable
 from polypath.version import __version__
 from polypath_specs import InputError
 from polypath_specs.files import FilePath, blaming
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
-_COLOURS = [
-    "0072b2",
-    "d55e00",
-    "009e73",
-    "cc79a7",
-    "e69f00",
-    "56b4e9",
-    "000000",
-    "882255",
-    "999933",
-    "888888",
-]
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -44,15 +29,6 @@ def check_report(path: FilePath) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(file if file.exists() else file.parent, os.W_OK):
         raise InputError(path, "Permission denied")
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str  # those without a name stay out of the legend
-    x: Any
-    y: Any
-    colour: int = 0
-    style: str = "-"  # "-", "--", or "o" for points
 
 
 def _text(value: object) -> str:
@@ -88,29 +64,14 @@ class Page:
         else:
             self.parts.append(f"<h3>{title}</h3>{body}" if title else body)
 
-    def chart(self, title: str, series: Sequence[Series], **axes: Any) -> None:
-        """`axes` are properties of Matplotlib's, such as `xlabel` and `yscale`."""
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
-
-        file, keys = io.BytesIO(), []
-        with rc_context({"font.size": 10, "svg.hashsalt": "polypath"}):
-            figure = Figure((4.6, 3.3), layout="constrained")
-            plot = figure.add_subplot()
-            for line in series:
-                colour = f"#{_COLOURS[line.colour % len(_COLOURS)]}"
-                plot.plot(line.x, line.y, line.style, color=colour, markersize=3, alpha=0.9)
-                look = {"-": "solid", "--": "dashed", "o": "dotted"}[line.style]
-                key = f'<i style="border-top:3px {look} {colour}"></i>{_text(line.name)}'
-                keys += [f"<li>{key}</li>"] * bool(line.name)
-            plot.set(**axes)
-            for label in (plot.xaxis.label, plot.yaxis.label):
-                label.set(text=printable(label.get_text())[-48:], parse_math=False)
-            plot.grid(color="#e5e5e5")
-            plot.spines[["top", "right"]].set_visible(False)
-            figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-        content = _image("svg+xml", file.getvalue(), title) + f"<ul>{''.join(keys)}</ul>"
-        self.parts.append(f'<figure class="chart"><h3>{_text(title)}</h3>{content}</figure>')
+    def chart(self, chart: Chart) -> None:
+        looks = {"-": "solid", "--": "dashed", "o": "dotted"}
+        keys = "".join(
+            f'<li><i style="border-top:3px {looks[s.style]} {s.colour}"></i>{_text(s.name)}</li>'
+            for s in chart.series
+        )
+        content = f"<h3>{_text(chart.title)}</h3>{_image('svg+xml', chart.svg(), chart.title)}"
+        self.parts.append(f'<figure class="chart">{content}<ul>{keys}</ul></figure>')
 
     def pictures(self, caption: str, images: Sequence[tuple[str, np.ndarray]]) -> None:
         """Side by side, each with a few words. Pixels are from 0 to 1."""

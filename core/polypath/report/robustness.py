@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from polypath.report import findings as tables
-from polypath.report.page import Page, Series, check_report
+from polypath.report.chart import Chart, Series
+from polypath.report.page import Page, check_report
 from polypath.report.table import Table, number
 from polypath.robustness.accuracy import accuracy, grouped, is_proved, reach
 from polypath.robustness.study import Finding
@@ -15,7 +16,7 @@ from polypath_specs.files import FilePath
 
 _COUNTEREXAMPLES = 24  # shown for each model
 _CLASSES = 10  # in one chart
-_ACCURACY = {"xlabel": "ε", "ylabel": "accuracy, %", "ylim": (-2, 102)}
+_ACCURACY = ("ε", "accuracy, %")
 
 
 def write_report(path: FilePath, findings: Sequence[Finding]) -> None:
@@ -57,14 +58,15 @@ def _curves(page: Page, findings: list[Any], models: dict[str, list[Any]]) -> No
         certified, attacked = accuracy(own, epsilons)
         series += [Series(f"{name}, certified", epsilons, 100 * certified, colour)] * (side == 0)
         series.append(Series(f"{name}, attacked", epsilons, 100 * attacked, colour, "--"))
-    page.chart("Accuracy against ε", series, **_ACCURACY)
+    page.chart(Chart("Accuracy against ε", series, *_ACCURACY))
     for name, own in models.items():
         curves = {k: accuracy(part, epsilons)[side] for k, part in tables.by_class(own).items()}
         weakest = sorted(curves, key=lambda k: curves[k].sum())[:_CLASSES]
         shown = enumerate(k for k in curves if k in weakest)
         title = f"{('Certified', 'Attacked')[side]} accuracy of {name}, by class"
         title += f" (the {_CLASSES} weakest)" * (len(curves) > _CLASSES)
-        page.chart(title, [Series(k, epsilons, 100 * curves[k], c) for c, k in shown], **_ACCURACY)
+        series = [Series(k, epsilons, 100 * curves[k], colour) for colour, k in shown]
+        page.chart(Chart(title, series, *_ACCURACY))
     page.table(tables.against_epsilon(findings, "by model", models))
     if len(models) > 1:
         page.table(tables.best(findings))
@@ -78,8 +80,8 @@ def _estimates(page: Page, models: dict[str, list[Any]]) -> None:
         series.append(Series(name, points[:, 0], points[:, 1], colour, "o"))
         largest = max(largest, points.max(initial=0))
     series.append(Series("above this line, it is too high", [0, largest], [0, largest], 9, "--"))
-    axes = {"xlabel": "distance of a counterexample", "ylabel": "CLEVER estimate"}
-    page.chart("Estimates against attacks", series, **axes)
+    axes = ("distance of a counterexample", "CLEVER estimate")
+    page.chart(Chart("Estimates against attacks", series, *axes))
 
 
 def _counterexamples(page: Page, findings: list[Any]) -> None:

@@ -40,7 +40,7 @@ class Table:
     def is_text(self) -> list[bool]:
         """By column: whether it holds words, which go to the left."""
         return [
-            any(str(row[k]).strip("0123456789.,%+-e inf") for row in self.rows)
+            any(str(row[k]).strip("0123456789.,%+-e inf()") for row in self.rows)
             for k in range(len(self.header))
         ]
 

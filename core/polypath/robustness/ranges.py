@@ -3,13 +3,14 @@
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
 from polypath.api import Networks, installed_plugins, load_models, machine_budget, numerics
+from polypath.arrays import HOST, open_device
 from polypath.binding import bind
 from polypath.bounds import Box, propagate
 from polypath.chain import ChainSpec, Step, run_chain
@@ -118,7 +119,8 @@ class _Around(Measure):
 def _chain_name(chain: ChainSpec) -> str:
     if isinstance(chain, str | os.PathLike):
         return str(chain)
-    return ",".join(item if isinstance(item, str) else str(item.get("name")) for item in chain)
+    names = (item["name"] if isinstance(item, Mapping) else item for item in chain)
+    return ",".join(name.name if isinstance(name, Step) else name for name in names)
 
 
 def input_bounds(
@@ -161,7 +163,9 @@ def query_bounds(
     forms: list[Form] = [signed(variable, sign) for sign in (1, -1) for variable in variables]
     rows = np.tile(np.arange(len(forms)), (len(lower), 1))
     asked = Disjuncts(lower, upper, np.arange(len(lower)), rows, rows + np.inf, rows < 0)
-    budget = machine_budget(options.get("cores")).within(timeout or math.inf)
+    budget = machine_budget(options.get("cores"), None, options.get("device", HOST))
+    open_device(budget.device)
+    budget = budget.within(timeout or math.inf)
     rules = (options.get("registry") or installed_plugins()).lowerings
     found = []
     with numerics():

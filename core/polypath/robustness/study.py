@@ -10,9 +10,10 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 
 from polypath.api import installed_plugins, machine_budget, numerics
+from polypath.arrays import HOST
 from polypath.chain import ChainSpec, Step, read_chain
 from polypath.data import Dataset, Inputs, Labels, Picture, fit, model_shapes, read_inputs
-from polypath.executors import Lost, choose_executor
+from polypath.executors import Cluster, Executor, Here, Local, Lost
 from polypath.model.sources import ModelSource, as_model
 from polypath.registry import Registry
 from polypath.resources import Budget
@@ -32,6 +33,8 @@ class Options(TypedDict, total=False):
     std: float | Sequence[float] | None
     limit: int | None
     cores: int | None
+    device: str
+    cluster: str | None
     registry: Registry | None
     progress: (
         Callable[[Any, int, int], None] | None
@@ -184,6 +187,15 @@ def winner(classifier: Classifier, point: np.ndarray, rivals: np.ndarray) -> int
     return int(rivals[classifier.scores(point)[rivals].argmax()])
 
 
+def _executor(items: int, options: Options) -> Executor:
+    """A core for each input, as inputs do not get in each other's way. A GPU takes one at a time."""
+    machine = machine_budget(options.get("cores"), None, options.get("device", HOST))
+    if address := options.get("cluster"):
+        return Cluster(address, replace(machine, cores=options.get("cores") or 1))
+    workers = min(items, machine.cores) if machine.device == HOST else 1
+    return Here(machine) if workers == 1 else Local.dividing(machine, workers)
+
+
 def study(
     measure: Measure,
     prepared: list[tuple[Classifier, Dataset]],
@@ -208,7 +220,7 @@ def study(
     findings: list[Finding] = []
     early: dict[int, Finding] = {}
     total, tell = count * len(prepared), options.get("progress")
-    executor = choose_executor(total, machine_budget(options.get("cores")))
+    executor = _executor(total, options)
     for (number, index, values, label), found in executor.map(job, items()):
         classifier, dataset = prepared[number]
         found = {"label": label, "note": found.cause} if isinstance(found, Lost) else found

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from polypath.arrays import breadth, is_out_of_memory
 from polypath.resources import Budget
 
 # Arrays with one row for each sub-problem. "disjunct" (count, any) lists the disjuncts still open
@@ -15,6 +16,7 @@ Frontier = dict[str, np.ndarray]
 
 _STEP_SECONDS = 0.04
 _STACK_BYTES = 1 << 27  # beyond this, more breadth buys no speed
+_DEVICE_BATCHES = 16  # times as large as the host may have them
 _NONE = np.zeros(0, int)
 
 
@@ -31,6 +33,10 @@ def pick(frontier: Frontier, which: Any) -> Frontier:
     return {key: array[which] for key, array in frontier.items()}
 
 
+def moved(frontier: Frontier, budget: Budget) -> Frontier:
+    return {key: budget.put(array) for key, array in frontier.items()}
+
+
 def join_frontiers(frontiers: list[Frontier]) -> Frontier:
     if len(frontiers) == 1:
         return frontiers[0]
@@ -39,8 +45,11 @@ def join_frontiers(frontiers: list[Frontier]) -> Frontier:
         arrays = [frontier[key] for frontier in frontiers]
         if len({array.shape[1:] for array in arrays}) > 1:
             width = max(array.shape[1] for array in arrays)
-            mode: Any = "edge" if key == "disjunct" else "constant"
-            arrays = [np.pad(a, ((0, 0), (0, width - a.shape[1])), mode) for a in arrays]
+            fill = [a[:, -1:] if key == "disjunct" else np.zeros_like(a[:, -1:]) for a in arrays]
+            arrays = [
+                np.hstack([a, np.repeat(own, width - a.shape[1], 1)])
+                for a, own in zip(arrays, fill, strict=True)
+            ]
         joined[key] = np.concatenate(arrays)
     return joined
 
@@ -81,12 +90,13 @@ class Search:
     visited: int = 0
     batch_size: int = 16
     overhead: float = np.inf  # the shortest step so far, which was mostly Python's own time
+    on_device: bool = False
 
     def __len__(self) -> int:
         return len(self.waiting) + sum(map(count, self.stack))
 
     def unfinished(self) -> np.ndarray:
-        parts = [self.waiting, *(frontier["disjunct"] for frontier in self.stack)]
+        parts = [self.waiting, *(np.asarray(frontier["disjunct"]) for frontier in self.stack)]
         return np.unique(np.concatenate([*parts, np.array(list(self.stuck), int)], None))
 
     def keep(self, disjuncts: np.ndarray) -> None:
@@ -95,7 +105,7 @@ class Search:
         kept = (pick(part, np.isin(part["disjunct"], disjuncts).any(1)) for part in self.stack)
         self.stack = [part for part in kept if count(part)]
 
-    def _pop(self) -> Frontier:
+    def _pop(self, budget: Budget) -> Frontier:
         parts, missing = [], min(self.batch_size, self.largest_batch)
         while self.stack and missing:
             top = self.stack.pop()
@@ -107,22 +117,30 @@ class Search:
         if missing and len(self.waiting):
             parts.append(self.splitter.roots(self.waiting[:missing]))
             self.waiting = self.waiting[missing:]
-        return join_frontiers(parts)
+        return join_frontiers([moved(part, budget) if self.on_device else part for part in parts])
+
+    def offload(self) -> None:
+        """From now on, sub-problems go to the device as they come up, and their children stay."""
+        self.on_device, self.overhead = True, np.inf
+        self.largest_batch *= _DEVICE_BATCHES
 
     def step(self, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
         """Expand one batch, and return its proposals."""
-        start, batch = time.monotonic(), self._pop()
+        start, batch = time.monotonic(), self._pop(budget)
         try:
             outcome = self.splitter.expand(batch, self.batch_size - len(self), budget)
-        except BaseException:
+        except BaseException as error:
             self.stack.append(batch)
-            raise
+            if not is_out_of_memory(error) or count(batch) < 32:
+                raise
+            self.batch_size = self.largest_batch = count(batch) // 2
+            return _NONE, _NONE
         if count(outcome.children):
             self.stack.append(outcome.children)
         self.stuck.update(outcome.stuck.ravel().tolist())
         self.visited += count(batch)
         self._adapt(batch, time.monotonic() - start, budget)
-        return outcome.proposals
+        return np.asarray(outcome.proposals[0]), np.asarray(outcome.proposals[1])
 
     def _adapt(self, batch: Frontier, seconds: float, budget: Budget) -> None:
         """Aim at short steps that are not mostly overhead, and at a stack that fits the memory."""
@@ -132,13 +150,13 @@ class Search:
             self.batch_size *= 2
         elif seconds > 2 * target:
             self.batch_size = max(self.batch_size // 2, 2)
-        each = size_of_one(batch)
+        each, memory = size_of_one(batch), budget.room(batch["disjunct"])
         held = len(self) - len(self.waiting)
-        if held * each > budget.memory / 2:
+        if held * each > memory / 2:
             raise MemoryError
         # A batch takes many times its own size while it is worked on, and leaves two children each.
-        fits = (min(budget.memory // 8, _STACK_BYTES) // each - held) // 16
-        floor = min(16, budget.memory // 200 // each)
+        fits = (min(memory // 8, _STACK_BYTES * breadth(batch["disjunct"])) // each - held) // 16
+        floor = min(16, memory // 200 // each)
         self.batch_size = max(1, min(self.batch_size, self.largest_batch, max(fits, floor)))
 
     def give_half(self) -> tuple[np.ndarray, list[Frontier]]:

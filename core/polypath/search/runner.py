@@ -1,4 +1,4 @@
-"""Running a search for a task: here at first, and in one process a core once it lasts."""
+"""Running a search for a task: here at first, and on a device or all cores once it lasts."""
 
 import math
 import os
@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from polypath.arrays import HOST
 from polypath.resources import OutOfTime
 from polypath.search.frontier import Search
 from polypath.task import Task
 
 _ALONE_SECONDS = 0.06  # a shorter search does not repay starting workers
+_DEVICE_LEAST = 32  # open sub-problems; fewer would leave a device waiting for Python
 
 
 def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float = math.inf) -> None:
@@ -32,7 +34,10 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
     try:
         while going_on(len(search)) and len(search) and not task.witness:
             lasting = time.monotonic() - start > _ALONE_SECONDS and len(search) >= 4 * budget.cores
-            if lasting and budget.cores > 1 and budget.remaining() > 0.1 and hasattr(os, "fork"):
+            if not search.on_device and budget.offloads(lasting and len(search) >= _DEVICE_LEAST):
+                search.offload()
+            forks = budget.device == HOST and budget.cores > 1 and hasattr(os, "fork")
+            if lasting and forks and budget.remaining() > 0.1:
                 from polypath.search.workers import Team
 
                 each = replace(task.overall, cores=1, memory=budget.memory // budget.cores)
