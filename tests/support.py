@@ -144,3 +144,24 @@ def install(folder, source):
     return os.environ | {
         "PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
     }
+
+
+# A stage that crashes on the limit 7 and hangs on 8, and a command.
+UNRULY = """
+import os, time
+class Unruly:
+    def run(self, task):
+        limit = -task.problem.disjuncts.limit[0, 0]
+        if limit == 7:
+            os._exit(3)
+        if limit == 8:
+            time.sleep(600)
+@polypath.hookimpl
+def polypath_stages():
+    return {"unruly": Unruly}
+@polypath.hookimpl
+def polypath_commands():
+    def greet(name: str):
+        print("hello", name)
+    return {"greet": greet}
+"""

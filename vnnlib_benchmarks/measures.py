@@ -53,25 +53,27 @@ def _toolbox(model: Path) -> Any:
 
 
 def clever(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
-    """Both take 20 batches of 32 points, which is also the size of the toolbox's pool."""
+    """Both take 50 batches of 64 points, which is also the size of the toolbox's pool.
+
+    The toolbox's fit has no penalty, and can run off to a score near 0. Those are counted.
+    """
     from art.metrics import clever_u
 
     toolbox, inputs = _toolbox(model), images.reshape(-1, 784).astype(np.float32) / 255
-    print("norm  our median  toolbox's  ratio  median of ratios  our seconds  toolbox's  ratio")
+    print("norm  medians: ours, its, ratio  of ratios  ran off  ratio without  seconds: ours, its")
     for norm, radius in NORMS.items():
         np.random.seed(0)
         start = time.perf_counter()
-        found = polypath.clever(model, inputs, norm=norm, clip=(0, 1), batches=20, samples=32)
+        found = polypath.clever(model, inputs, norm=norm, clip=(0, 1))
         ours, middle = np.array([finding.estimate for finding in found]), time.perf_counter()
-        theirs = [clever_u(toolbox, x, 20, 32, radius, float(norm), 1, 20, False) for x in inputs]
-        a, b, s, t = (
-            np.median(ours),
-            np.median(theirs),
-            middle - start,
-            time.perf_counter() - middle,
+        theirs = np.array(
+            [clever_u(toolbox, x, 50, 64, radius, float(norm), 1, 50, False) for x in inputs]
         )
-        scores = f"{a:10.4f}{b:11.4f}{a / b:7.2f}{np.median(ours / theirs):18.2f}"
-        print(f"{norm:<6}{scores}{s:13.1f}{t:11.1f}{t / s:7.1f}")
+        seconds = f"{middle - start:14.1f}{time.perf_counter() - middle:7.1f}"
+        a, b, kept = np.median(ours), np.median(theirs), theirs > 1e-4 * radius
+        ratios = f"{np.median(ours / theirs):11.2f}{(~kept).sum():9}"
+        ratios += f"{np.median(ours[kept]) / np.median(theirs[kept]):15.2f}"
+        print(f"{norm:<6}{a:10.4f}{b:8.4f}{a / b:7.2f}{ratios}{seconds}")
 
 
 def context(model: Path, images: np.ndarray, labels: np.ndarray) -> None:

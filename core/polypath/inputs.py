@@ -54,11 +54,12 @@ def reduce_inputs(
     for (first, second), (least, most, own_rows) in _differences(
         disjuncts, forms, variables
     ).items():
-        if (
-            pinned[[first, second]].any()
-            or (anchor[[first, second]] >= 0).any()
-            or second in anchor
-        ):
+        if (anchor[[first, second]] >= 0).any() or second in anchor:
+            continue
+        if pinned[first] != pinned[second]:
+            ends = (first, second, least, most) if pinned[first] else (second, first, -most, -least)
+            pinned[ends[1]] |= first not in anchor and _follow(disjuncts, *ends)
+        if pinned[[first, second]].any():
             continue
         anchor[second] = first
         disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, own_rows)
@@ -104,6 +105,15 @@ def _differences(
                     least, most = (least, limit) if y > 0 else (-limit, most)
                     found[first, second] = least, most, [*rows, number]
     return found
+
+
+def _follow(disjuncts: Disjuncts, pinned: int, other: int, least: float, most: float) -> bool:
+    """Narrow an input that lies from `least` to `most` above a pinned one. Is it now pinned too?"""
+    low, high = disjuncts.lower[:, pinned], disjuncts.upper[:, pinned]
+    lower, upper = disjuncts.lower[:, other], disjuncts.upper[:, other]
+    np.maximum(lower, rounding.down(low + least) if least else low, out=lower)
+    np.minimum(upper, rounding.up(high + most) if most else high, out=upper)
+    return least == most == 0 and bool((lower <= upper).all())
 
 
 def _tie(

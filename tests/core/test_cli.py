@@ -1,5 +1,4 @@
 import contextlib
-import csv
 import json
 import os
 import re
@@ -8,35 +7,25 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import polypath
 from generate import to_onnx
-from polypath.bench import read_instances
-from support import RELU, ROOT, SUITE, command, install, model, node, query, random_layers, run
+from support import (
+    RELU,
+    ROOT,
+    UNRULY,
+    command,
+    install,
+    model,
+    node,
+    query,
+    random_layers,
+    run,
+)
 
 SAT, UNSAT = (query([(-1, 1)], f"(>= Y_0 {limit})") for limit in (0.5, 2))
-UNRULY = """
-import os, time
-class Unruly:
-    def run(self, task):
-        limit = -task.problem.disjuncts.limit[0, 0]
-        if limit == 7:
-            os._exit(3)
-        if limit == 8:
-            time.sleep(600)
-@polypath.hookimpl
-def polypath_stages():
-    return {"unruly": Unruly}
-@polypath.hookimpl
-def polypath_commands():
-    def greet(name: str):
-        print("hello", name)
-    return {"greet": greet}
-"""
 
 
 def test_sat_prints_the_assignment(files):
@@ -189,90 +178,6 @@ def test_signals_leave_no_worker_behind(files, name, number):
             process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=30)[1]
     assert eventually(lambda: not processes_in_session(process.pid))
-
-
-def read_rows(path):
-    with path.open(newline="") as file:
-        return list(csv.reader(file))
-
-
-def test_bench_decides_our_suite(tmp_path):
-    done = run("bench", SUITE, "--out", tmp_path, "--jobs", 2)
-    assert (done.returncode, done.stderr) == (0, "")
-    rows = read_rows(tmp_path / "results.csv")
-    assert [[row[1], row[2], row[4]] for row in rows] == read_rows(SUITE / "expected.csv")[1:]
-    assert len(list(tmp_path.glob("suite/*.counterexample"))) == sum(
-        row[4] == "sat" for row in rows
-    )
-    text = (tmp_path / "suite/pendulum_pendulum_wide_sat.counterexample").read_text()
-    assert re.fullmatch(r"sat\n\((\s*\([XY]_\d \S+\)){5}\)\n", text)
-    x = np.float32([re.findall(r"X_\d (\S+)\)", text)])
-    (y,) = onnxruntime.InferenceSession(SUITE / "onnx/pendulum.onnx").run(None, {"X": x})
-    assert abs(x).max() <= 0.5
-    assert y.item() >= float(
-        re.search(r">= Y_0 (\S+?)\)", (SUITE / "vnnlib/pendulum_wide_sat.vnnlib").read_text())[1]
-    )
-
-
-def test_bench_survives_crashes_and_hangs_and_exits_1_on_a_wrong_verdict(files):
-    files.write(RELU, "set/net.onnx")
-    for limit in (7, 8, 0.5, 2):
-        files.write(query([(0, 1)], f"(>= Y_0 {limit})"), f"set/{limit}.vnnlib")
-    files.write(
-        "".join(f"net.onnx,{name}.vnnlib,1\n" for name in (7, 8, "missing", 0.5, 2)),
-        "set/instances.csv",
-    )
-    files.write("onnx,vnnlib,verdict\nnet.onnx,2.vnnlib,sat\n", "set/expected.csv")
-    out = files.folder / "out"
-    done = run(
-        "bench",
-        files.folder,
-        "--out",
-        out,
-        "--chain",
-        "unruly,fast",
-        env=install(files.folder, UNRULY),
-    )
-    assert [row[4] for row in read_rows(out / "results.csv")] == [
-        "error",
-        "timeout",
-        "error",
-        "sat",
-        "unsat",
-    ]
-    assert done.returncode == 1
-    assert "WRONG: set net.onnx 2.vnnlib" in done.stderr
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "my net.onnx,q.vnnlib,30",
-        "\ufeffonnx,vnnlib,timeout\r\n\r\nmy net.onnx,q.vnnlib,30.0\r\n,,\r\n",
-        '# a comment\n "my net.onnx" , q.vnnlib , 30 ,\n',
-        ".\\my net.onnx,./q.vnnlib,3e1\n",
-    ],
-)
-def test_instance_lists_as_people_save_them(files, text):
-    network, packed = files.write("", "my net.onnx"), files.write("", "q.vnnlib.gz")
-    files.write("my net.onnx,q.vnnlib.gz,Violated\n", "expected.csv")
-    (instance,) = read_instances([files.write(text, "instances.csv")])
-    assert (instance.networks, instance.locate(instance.vnnlib)) == (network, packed)
-    assert (instance.timeout, instance.expected) == (30, "sat")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a.onnx;b.vnnlib;30", ":1: expected onnx,vnnlib,timeout"),
-        ("a.onnx,b.vnnlib,30\na.onnx,b.vnnlib,soon", ":2: expected a timeout"),
-        ("\"[('f', open('x'))]\",b.vnnlib,30", ":1: expected models as"),
-        ("\n", "lists no instance"),
-    ],
-)
-def test_bad_instance_lists(files, text, message):
-    with pytest.raises(polypath.InputError, match=message):
-        read_instances([files.write(text, "instances.csv")])
 
 
 def test_the_readmes_example():

@@ -1,6 +1,7 @@
 """Long-lived workers. One that crashes or hangs is replaced, and costs only its item."""
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import signal
@@ -25,6 +26,7 @@ def _serve(pipe: Any, job: Job, budget: Budget) -> None:
     if parent := multiprocessing.parent_process():
         end_with(parent.sentinel)
     with contextlib.suppress(EOFError, ConnectionError):
+        importlib.import_module("onnxruntime")  # so that the first item is not charged for it
         pipe.send(_attempt(open_device, budget.device))
         confine(budget.memory)
         while True:
