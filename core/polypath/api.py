@@ -129,7 +129,7 @@ def load_problem(
         return _compile(parsed, models, registry or installed_plugins(), rounding)
 
 
-def machine_budget(cores: int | None, memory: int | None, device: str) -> Budget:
+def machine_budget(cores: int | None, memory: int | None = None, device: str = HOST) -> Budget:
     check_device(device)
     if cores is not None and cores < 1:
         raise InputError("cores", f"expected 1 or more, not {cores}")

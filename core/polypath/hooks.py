@@ -58,5 +58,5 @@ def polypath_presets() -> Mapping[str, str]:  # type: ignore[empty-body]
 
 
 @hookspec
-def polypath_commands() -> Mapping[str, Callable[..., Any]]:  # type: ignore[empty-body]
-    """Sub-commands of `polypath`, as functions that Typer accepts."""
+def polypath_commands() -> Mapping[str, Callable[..., Any] | str]:  # type: ignore[empty-body]
+    """Sub-commands of `polypath`: functions that Typer accepts, `Typer` groups, or their names."""

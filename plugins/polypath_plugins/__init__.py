@@ -74,6 +74,11 @@ def polypath_perturbations() -> dict[str, str]:
 
 
 @hookimpl
+def polypath_commands() -> dict[str, str]:
+    return _lazily({name: f"training.{name}:{name}" for name in ("harden", "watermark")})
+
+
+@hookimpl
 def polypath_presets() -> dict[str, str]:
     files = sorted(Path(__file__).with_name("presets").glob("*.toml"))
     return {file.stem: file.read_text("utf-8") for file in files}

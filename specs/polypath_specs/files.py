@@ -1,4 +1,4 @@
-"""Reading a user's file, and the error that says what is wrong with it."""
+"""Reading and writing a user's files, and the error that says what is wrong with one."""
 
 import contextlib
 import csv
@@ -8,6 +8,8 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
 
 MAX_BYTES = 2**31 - 1  # what protobuf can address
 MAX_TEXT_BYTES = 2**28
@@ -74,3 +76,23 @@ def blaming(path: FilePath) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(error.filename or path, error.strerror or str(error)) from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """A kill leaves either the old file or the new one."""
+    new = path.with_name(f".{path.name}.new")
+    with new.open(mode, **options) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    new.replace(path)
+
+
+def new_folder(path: FilePath) -> Path:
+    folder = Path(path)
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise InputError(folder, "the folder is not empty; choose a new one")
+    return folder

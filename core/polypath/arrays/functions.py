@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from polypath.arrays.tensor import FUNCTIONS, TORCH_TYPES, DeviceArray, to_tensor
 
-Place = torch.device
+Place: TypeAlias = torch.device
 
 
 def _as(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -109,7 +109,9 @@ def _copyto(place: Place, target: Any, source: Any, where: Any = True) -> None:
 @_as(np.repeat)
 def _repeat(place: Place, a: Any, repeats: Any, axis: int | None = None) -> Any:
     return (
-        a.tensor.repeat_interleave(int(repeats), axis) if np.isscalar(repeats) else NotImplemented
+        a.tensor.repeat_interleave(int(repeats), axis)
+        if isinstance(repeats, int | np.integer)
+        else NotImplemented
     )
 
 

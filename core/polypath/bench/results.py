@@ -6,10 +6,10 @@ import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from polypath.bench import journal
 from polypath.bench.instances import Instance
@@ -18,7 +18,7 @@ from polypath.bench.runs import Run, Settings, reader
 from polypath.report.table import Table
 from polypath.version import __version__
 from polypath_specs import InputError
-from polypath_specs.files import blaming
+from polypath_specs.files import blaming, replacing
 
 _COLUMNS = ("instances", "sat", "unsat", "timeout", "unknown", "error", "right", "wrong")
 _AFRESH = "choose another --out, or add --overwrite"
@@ -37,17 +37,6 @@ def _described(settings: Settings) -> dict[str, Any]:
 
 def _row(entry: Entry) -> list[str]:
     return [entry.category, entry.onnx, entry.vnnlib, "0.0", entry.verdict, f"{entry.seconds:.4f}"]
-
-
-@contextlib.contextmanager
-def _replacing(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
-    """A kill leaves either the old file or the new one."""
-    new = path.with_name(f".{path.name}.new")
-    with new.open(mode, **options) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    new.replace(path)
 
 
 class Results:
@@ -118,7 +107,7 @@ class Results:
                     self.names.add(entry.counterexample.lower())
                 elif entry.counterexample:
                     dropped.append(self.folder / entry.counterexample)
-        with _replacing(self.journal, "wb") as file:
+        with replacing(self.journal, "wb") as file:
             file.writelines(lines)
         for path in dropped:
             if path.suffix == ".counterexample" and path.resolve().is_relative_to(
@@ -130,7 +119,7 @@ class Results:
         """In the order of the lists, after any results of other lists."""
         rows = [(self.numbers.get(e.key, -1), _row(e)) for e in journal.read_entries(self.journal)]
         rows.sort(key=lambda pair: pair[0])
-        with _replacing(self.folder / "results.csv", "w", newline="", encoding="utf-8") as file:
+        with replacing(self.folder / "results.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(row for _, row in rows)
 
     def __enter__(self) -> Self:

@@ -45,7 +45,8 @@ class Lagrangian:
         return self.map(lambda array: array[rows])
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
-        return replace(self, **{f.name: function(getattr(self, f.name)) for f in fields(self)[:-1]})
+        arrays = (function(getattr(self, own.name)) for own in fields(self)[:-1])
+        return type(self)(*arrays, leading=self.leading)
 
 
 def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:

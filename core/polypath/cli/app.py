@@ -42,7 +42,10 @@ def build(chosen: str = "") -> typer.Typer:
             raise PluginError(entry.plugin, f"the command {name!r} is taken by polypath")
     for name in [chosen] if chosen in commands else commands:  # each takes time to set up
         settings = {"ignore_unknown_options": True} if name == "supports" else {}
-        app.command(name, context_settings=settings)(commands[name].load())
+        if isinstance(command := commands[name].load(), typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, context_settings=settings)(command)
     return app
 
 

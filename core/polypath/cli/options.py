@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from polypath import api
+from polypath_specs import InputError
 
 Chain = Annotated[
     str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
@@ -44,3 +45,10 @@ Clip = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the first N inputs.")]
 Norm = Annotated[Literal["inf", "2", "1"], typer.Option(help="How distance is measured.")]
+
+
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.strip("([ ])").split(",")]
+    except ValueError:
+        raise InputError(option, f"expected numbers with commas between, not {text!r}") from None

@@ -9,9 +9,20 @@ from typing import Annotated, Any
 
 import typer
 
-from polypath.cli.options import Clip, Cluster, Cores, Device, Inputs, Labels, Limit, Report
+from polypath.cli.options import (
+    Clip,
+    Cluster,
+    Cores,
+    Device,
+    Inputs,
+    Labels,
+    Limit,
+    Report,
+    numbers,
+)
 from polypath.cli.progress import Counter
 from polypath_specs import InputError
+from polypath_specs.files import new_folder
 
 _Numbers = Annotated[
     str | None,
@@ -51,7 +62,7 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
             check_report(report)
         own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
         own |= {"cores": cores, "device": device, "cluster": cluster}
-        own |= {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
+        own |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)
             findings = measure(inputs=inputs, progress=printer, **own)
@@ -70,19 +81,10 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
     return command
 
 
-def _numbers(option: str, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(x) for x in text.strip("([ ])").split(",")]
-    except ValueError:
-        raise InputError(option, f"expected numbers such as 0.5,0.5,0.5, not {text!r}") from None
-
-
 class _Printer:
     """Prints each finding as soon as it is known, so that an interrupted run loses nothing."""
 
     def __init__(self, counter: Counter, as_json: bool, folder: Path | None) -> None:
-        from polypath.robustness.export import new_folder
-
         self.counter, self.as_json, self.folder = counter, as_json, folder and new_folder(folder)
         self.titles: list[str] = []
 

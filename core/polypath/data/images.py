@@ -54,7 +54,7 @@ def list_folder(folder: Path) -> tuple[list[Path], list[str]]:
     return [path for _, _, path in turns], sorted(group.name for group in classes)
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, allow_transparent: bool = False) -> np.ndarray:
     """(height, width, 1 or 3) as viewers show it, in 8 or 16 bits."""
     from PIL import Image, ImageOps
 
@@ -75,7 +75,7 @@ def read_image(path: Path) -> np.ndarray:
         raise InputError(path, "damaged, or not an image") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(path, str(error)) from None
-    if (pixels[..., 3] < 255).any():
+    if not allow_transparent and (pixels[..., 3] < 255).any():
         raise InputError(path, "it is partly transparent; put it on a background")
     return pixels[..., :1] if (pixels[..., :3] == pixels[..., :1]).all() else pixels[..., :3]
 

@@ -1,7 +1,15 @@
 """Running one job on many items: in this process, in workers on this machine, or on a cluster."""
 
+from polypath.arrays import HOST
 from polypath.executors.base import Executor, Here, Job, Lost
 from polypath.executors.cluster import Cluster
 from polypath.executors.local import Local
+from polypath.resources import Budget
 
-__all__ = ["Cluster", "Executor", "Here", "Job", "Local", "Lost"]
+__all__ = ["Cluster", "Executor", "Here", "Job", "Local", "Lost", "one_core_each"]
+
+
+def one_core_each(items: int, machine: Budget) -> Executor:
+    """For items that gain more from running side by side than from having several cores."""
+    workers = min(items, machine.cores) if machine.device == HOST else 1
+    return Here(machine) if workers == 1 else Local.dividing(machine, workers)

@@ -81,12 +81,9 @@ class Cluster:
             client = distributed.Client(self.address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(self.address, f"cannot reach a Dask scheduler: {error}") from None
-        run, items, flying, ended = (
-            uuid.uuid4().hex,
-            iter(items),
-            {},
-            distributed.as_completed(loop=client.loop),
-        )
+        run, items = uuid.uuid4().hex, iter(items)
+        flying: dict[Any, Any] = {}  # the item of each future
+        ended = distributed.as_completed(loop=client.loop)
 
         def submit(function: Any, *arguments: Any) -> Any:
             with warnings.catch_warnings(action="ignore"):  # that a model is a large argument

@@ -1,6 +1,7 @@
 """Long-lived workers. One that crashes or hangs is replaced, and costs only its item."""
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -31,6 +32,7 @@ def _serve(pipe: Any, job: Job, budget: Budget) -> None:
         confine(budget.memory)
         while True:
             pipe.send(_attempt(job, pipe.recv(), budget))
+            gc.collect(1)  # a few cycles hold on to the item's arrays
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:

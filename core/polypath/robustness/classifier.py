@@ -79,6 +79,10 @@ class Classifier:
     def _runtime(self) -> Runtime:
         return Runtime(self.model, [self.model.outputs[0].name])
 
+    @property
+    def output_shape(self) -> Shape:
+        return self._runtime([np.zeros(self.shape, self.dtype)])[0].shape
+
     def run(self, point: np.ndarray) -> np.ndarray:
         """The flat output, from onnxruntime."""
         return self._runtime([point.astype(self.dtype).reshape(self.shape)])[0].ravel()

@@ -9,17 +9,8 @@ from polypath.data import Dataset
 from polypath.data.images import encode_png
 from polypath.robustness.classifier import Classifier
 from polypath.robustness.study import Finding
-from polypath_specs import InputError, Property
-from polypath_specs.files import FilePath, blaming
-
-
-def new_folder(path: FilePath) -> Path:
-    folder = Path(path)
-    with blaming(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise InputError(folder, "the folder is not empty; choose a new one")
-    return folder
+from polypath_specs import Property
+from polypath_specs.files import FilePath, blaming, new_folder
 
 
 def export_instances(

@@ -13,7 +13,7 @@ from polypath.api import installed_plugins, machine_budget, numerics
 from polypath.arrays import HOST
 from polypath.chain import ChainSpec, Step, read_chain
 from polypath.data import Dataset, Inputs, Labels, Picture, fit, model_shapes, read_inputs
-from polypath.executors import Cluster, Executor, Here, Local, Lost
+from polypath.executors import Cluster, Executor, Lost, one_core_each
 from polypath.model.sources import ModelSource, as_model
 from polypath.registry import Registry
 from polypath.resources import Budget
@@ -188,12 +188,10 @@ def winner(classifier: Classifier, point: np.ndarray, rivals: np.ndarray) -> int
 
 
 def _executor(items: int, options: Options) -> Executor:
-    """A core for each input, as inputs do not get in each other's way. A GPU takes one at a time."""
     machine = machine_budget(options.get("cores"), None, options.get("device", HOST))
     if address := options.get("cluster"):
         return Cluster(address, replace(machine, cores=options.get("cores") or 1))
-    workers = min(items, machine.cores) if machine.device == HOST else 1
-    return Here(machine) if workers == 1 else Local.dividing(machine, workers)
+    return one_core_each(items, machine)
 
 
 def study(

@@ -1,0 +1,165 @@
+"""Training plain and distilled models, and auditing what distillation has bought."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polypath
+from polypath.report import Chart, Page, Series, Table, percent
+from polypath.report.robustness import add_findings
+from polypath.resources import Budget
+from polypath.robustness.radii import Decision
+from polypath_plugins.training.distillation import Training, distil, train
+from polypath_plugins.training.examples import Examples
+from polypath_plugins.training.saliency import saliency_success
+
+AUDIT_SECONDS = 2.0  # for each input
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: str
+    density: float
+    temperature: float | None  # None for a plain model
+    accuracy: float
+    bytes_per_round: float  # both ways, over all clients
+    share_of_bytes: float  # next to the same rounds in float32
+    saliency: float | None = None  # the success of each attack
+    saliency_on_logits: float | None = None
+    attacked_accuracy: float | None = None
+    certified_accuracy: float | None = None
+    decisions: Sequence[Decision] = ()
+
+
+@dataclass(frozen=True)
+class Hardening:
+    """A job that makes and measures one model."""
+
+    training: Examples
+    testing: Examples
+    plan: Training
+    folder: Path
+    audited: int  # inputs
+    epsilon: float
+
+    def __call__(self, item: tuple[float, float | None], budget: Budget) -> Outcome:
+        (density, temperature), shards = item, self.training.shards(self.plan.clients)
+        plan = replace(self.plan, density=density, temperature=temperature or 1.0)
+        name = (f"distilled_T{temperature:g}" if temperature else "plain") + f"_density{density:g}"
+        stem, path = self.folder / "checkpoints" / name, self.folder / f"{name}.onnx"
+        network, sent = (
+            distil(shards, plan, stem)
+            if temperature
+            else train(shards, plan, Path(f"{stem}.safetensors"))
+        )
+        network.export(path)
+        each = sent / plan.rounds / (2 if temperature else 1)
+        share = each / (2 * plan.clients * network.flat().nbytes)
+        outcome = Outcome(
+            str(path), density, temperature, network.accuracy(self.testing), each, share
+        )
+        if density != self.plan.density or not self.audited:
+            return outcome
+        own = self.testing[: self.audited]
+        options = {"labels": own.y.numpy(), "clip": own.clip, "cores": budget.cores}
+        decisions = polypath.certify(
+            path, own.x.numpy(), self.epsilon, timeout=AUDIT_SECONDS, **options
+        )
+        certified, attacked = polypath.accuracy(decisions, [self.epsilon])
+        return replace(
+            outcome,
+            saliency=saliency_success(network, own, on_logits=False),
+            saliency_on_logits=saliency_success(network, own, on_logits=True),
+            attacked_accuracy=float(attacked[0]),
+            certified_accuracy=float(certified[0]),
+            decisions=[replace(decision, model=name) for decision in decisions],
+        )
+
+
+def tables(outcomes: Sequence[Outcome], epsilon: float) -> Iterator[Table]:
+    rows = [
+        [
+            f"{o.density:.0%}" if o.density >= 0.01 else o.density,
+            percent(o.accuracy),
+            f"{o.bytes_per_round:,.0f}",
+            f"{o.share_of_bytes:.2%}",
+        ]
+        for o in outcomes
+        if not o.temperature
+    ]
+    yield Table("Communication", ["density", "accuracy", "bytes a round", "of float32's"], rows)
+    names = (
+        "accuracy",
+        "saliency",
+        "saliency_on_logits",
+        "attacked_accuracy",
+        "certified_accuracy",
+    )
+    rows = [
+        [
+            f"{o.temperature:g}" if o.temperature else "plain",
+            *(percent(getattr(o, n)) for n in names),
+        ]
+        for o in outcomes
+        if o.decisions
+    ]
+    header = [
+        "T",
+        "accuracy",
+        "saliency attack succeeds",
+        "on logits",
+        "attacked accuracy",
+        "certified",
+    ]
+    if rows:
+        yield Table(f"Attacks and proofs; the last two within {epsilon:g} in Linf", header, rows)
+
+
+def conclusion(outcomes: Sequence[Outcome]) -> str:
+    """What the figures show, for the plain model and the hottest."""
+    if len(audited := [outcome for outcome in outcomes if outcome.decisions]) < 2:
+        return ""
+    pair = audited[0], max(audited, key=lambda outcome: outcome.temperature or 0)
+
+    def moves(name: str) -> tuple[float, str]:
+        before, after = (getattr(outcome, name) for outcome in pair)
+        return after - before, f"from {percent(before)} to {percent(after)}"
+
+    names = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
+    (seen, a), (real, b), (_, c), (_, d) = map(moves, names)
+    facts = (
+        f"At T = {pair[1].temperature:g}, the saliency attack's success goes {a}, and {b} when it"
+        f" looks at the logits. Accuracy under polypath's attack goes {c}, and certified accuracy {d}."
+    )
+    # Only a gain that is certified beyond what the plain model could have is a proved one.
+    gain = (pair[1].certified_accuracy or 0) - (pair[0].attacked_accuracy or 0)
+    masks = "Distillation hides gradients here: the counterexamples that the saliency attack misses are mostly still there."
+    verdicts = [masks] * (seen < -0.1 and real > seen / 2)
+    if gain > 0:
+        verdicts.append(f"On these inputs it provably gains at least {100 * gain:.0f} points.")
+    else:
+        verdicts.append("It brings no proved gain on these inputs.")
+    return " ".join([facts, *verdicts])
+
+
+def write_page(path: Path, outcomes: Sequence[Outcome], epsilon: float) -> None:
+    page = Page("Hardening report")
+    page.paragraph(conclusion(outcomes))
+    for table in tables(outcomes, epsilon):
+        page.table(table)
+    hot = sorted(
+        (o for o in outcomes if o.temperature and o.decisions), key=lambda o: o.temperature or 0
+    )
+    if len(hot) > 1:
+        names = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
+        temperatures = [outcome.temperature for outcome in hot]
+        series = [
+            Series(
+                name.replace("_", " "), temperatures, [100 * getattr(o, name) for o in hot], kind
+            )
+            for kind, name in enumerate(names)
+        ]
+        page.chart(Chart("Against the temperature", series, "T", "%", "x"))
+    ends = [outcome for outcome in outcomes if not outcome.temperature] + hot[-1:]
+    add_findings(page, [decision for outcome in ends for decision in outcome.decisions])
+    page.write(path)
