@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from PIL import Image
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 Layers = list[tuple[np.ndarray, np.ndarray]]  # weights (inputs, outputs) and biases
@@ -97,13 +98,18 @@ def pendulum(random: np.random.Generator) -> tuple[Layers, Iterator[Case]]:
     return layers, cases()
 
 
-def bars(random: np.random.Generator) -> tuple[Layers, Iterator[Case]]:
-    """A classifier of 8 x 8 images: a row, a column or a diagonal. Can a rival class win?"""
-    labels = random.integers(3, size=4000)
+def bar_images(random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """8 x 8 images of a row, a column or a diagonal, flat, and their labels."""
+    labels = random.integers(3, size=count)
     i, j = np.indices((8, 8)).reshape(2, 1, -1)
     place = random.integers(1, 7, (len(labels), 1))
     shapes = np.choose(labels[:, None], [i == place, j == place, i - j == place - 3])
-    x = np.clip(0.8 * shapes + random.uniform(0, 0.2, shapes.shape), 0, 1).round(3)
+    return np.clip(0.8 * shapes + random.uniform(0, 0.2, shapes.shape), 0, 1).round(3), labels
+
+
+def bars(random: np.random.Generator) -> tuple[Layers, Iterator[Case]]:
+    """A classifier of those. Can a rival class win?"""
+    x, labels = bar_images(random, 4000)
     layers = train(random, x, np.eye(3)[labels], [20, 12])
 
     def cases() -> Iterator[Case]:
@@ -167,6 +173,16 @@ def generate(folder: Path, seed: int) -> None:
     for name, table in tables.items():
         with (folder / name).open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(table)
+    write_images(folder, seed)
+
+
+def write_images(folder: Path, seed: int) -> None:
+    """For the docs' examples: a data set, and a picture to hide a watermark's owner in."""
+    x, labels = bar_images(np.random.default_rng([seed, 2]), 120)
+    header = ",".join(["label", *(f"pixel{k}" for k in range(64))])
+    np.savetxt(folder / "bars.csv", np.c_[labels, x], "%g", ",", header=header, comments="")
+    rings = np.cos(np.hypot(*np.indices((48, 48)) - 23.5) / 2)
+    Image.fromarray((127 + 100 * rings).astype(np.uint8)).save(folder / "carrier.png")
 
 
 if __name__ == "__main__":

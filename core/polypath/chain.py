@@ -106,12 +106,12 @@ def _steps(items: Sequence[Any], source: str, registry: Registry) -> list[Step]:
 
 def _step(name: str, kind: str, entry: Entry, options: dict[str, Any], registry: Registry) -> Step:
     limits = {key: options.pop(key) for key in defaults(Limits) if key in options}
-    made = configure(entry.load(), options, registry)
+    made = configure(entry.load(), options, registry.make)
     method = "bound" if kind == "domains" else "run"
     if not callable(getattr(made, method, None)):
         raise PluginError(entry.plugin, f"{name!r} has no method {method}")
     stage = DomainStage(made) if kind == "domains" else made
-    return Step(name, entry.plugin, stage, configure(Limits, limits, registry))
+    return Step(name, entry.plugin, stage, configure(Limits, limits, registry.make))
 
 
 def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = None) -> Result:

@@ -4,11 +4,8 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from polypath.registry import Registry
+from collections.abc import Callable, Mapping
+from typing import Any
 
 
 def component(kind: str, default: str | Mapping[str, Any]) -> Any:
@@ -24,8 +21,8 @@ def defaults(cls: type) -> dict[str, Any]:
     }
 
 
-def configure(cls: type, options: Mapping[str, Any], registry: "Registry") -> Any:
-    """Raises ValueError at an unknown option, or one of the wrong type."""
+def configure(cls: type, options: Mapping[str, Any], make: Callable[[str, Any], Any]) -> Any:
+    """Raises ValueError at an unknown or mistyped option. `make` builds a kind's component."""
     known = defaults(cls)
     if unknown := options.keys() - known.keys():
         listed = f"the options are {', '.join(known)}" if known else "there are no options"
@@ -36,7 +33,7 @@ def configure(cls: type, options: Mapping[str, Any], registry: "Registry") -> An
             choice = options.get(field.name, field.metadata["default"])
             if not isinstance(choice, str | Mapping):
                 raise ValueError(f"{field.name} takes a name or a table, not {choice!r}")
-            values[field.name] = registry.make(field.metadata["kind"], choice)
+            values[field.name] = make(field.metadata["kind"], choice)
         elif field.name in options:
             hint = (
                 typing.get_type_hints(cls)[field.name]

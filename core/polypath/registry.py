@@ -93,7 +93,7 @@ class Registry:
         """A domain or rule, from its name or from a table of its `name` and options."""
         options = {"name": choice} if isinstance(choice, str) else dict(choice)
         _, entry = self.find(str(options.pop("name", "")), kind)
-        return configure(entry.load(), options, self)
+        return configure(entry.load(), options, self.make)
 
     @cached_property
     def lowerings(self) -> dict[str, Any]:

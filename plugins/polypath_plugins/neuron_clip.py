@@ -5,12 +5,15 @@ When the bound is nearly good enough, this leaves one corner of the box, where m
 stable: if w lies below a neuron, then so does w + m * c there, for any multiplier m >= 0.
 """
 
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from polypath import rounding
-from polypath.arrays import breadth, constant
+from polypath.arrays import breadth, on_device
 from polypath.bounds import Box, Relaxed
 from polypath.bounds.backward import BOTH_SIGNS, path_knobs, substitute_neurons
 from polypath.graph import RELU
@@ -34,14 +37,34 @@ class _Block:
     norms: np.ndarray  # (2 * neurons,)
     reach: np.ndarray  # (inputs, 2 * neurons) near 1 where a weight is not negligible
 
-    def beside(self, like: np.ndarray) -> "_Block":
-        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
-        return replace(self, **{name: constant(a, like) for name, a in arrays.items()})  # type: ignore[arg-type]
+    @classmethod
+    def merged(cls, blocks: list["_Block"], put: Callable[[np.ndarray], np.ndarray]) -> "_Block":
+        """As one block on a device, which pays for each call and hardly for the zeros."""
+        inputs = np.unique(np.concatenate([block.inputs for block in blocks]))
+
+        def widened(block: _Block, rows: np.ndarray) -> np.ndarray:
+            wide = np.zeros((len(rows), len(inputs)), rows.dtype)
+            wide[:, np.searchsorted(inputs, block.inputs)] = rows
+            return wide
+
+        def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+            below, above = zip(*(np.split(part, 2) for part in parts), strict=True)
+            return put(np.concatenate(below + above))
+
+        return cls(
+            put(np.concatenate([block.columns for block in blocks])),
+            blocks[0].is_relu,
+            put(inputs),
+            joined(widened(block, block.weights) for block in blocks),
+            joined(block.constant for block in blocks),
+            joined(block.norms for block in blocks),
+            joined(widened(block, block.reach.T) for block in blocks).T,
+        )
 
 
 class Clipper:
     def __init__(self, relaxed: Relaxed, budget: Budget) -> None:
-        self.region, graph, chunks = relaxed.region, relaxed.graph, []
+        self.region, self.put, graph, chunks = relaxed.region, budget.put, relaxed.graph, []
         for node in reversed(graph.functions):  # the last layers gain most
             neurons, places = np.flatnonzero(unstable(relaxed, node)[0]), graph.linear(node).places
             if places is not None:
@@ -53,14 +76,20 @@ class Clipper:
             lambda chunk: _block(relaxed, *chunk, budget), chunks[: affordable.sum()]
         )
 
+    @cached_property
+    def _merged(self) -> list[_Block]:
+        runs = [list(run) for _, run in itertools.groupby(self.blocks, lambda block: block.is_relu)]
+        return [
+            _Block.merged(run[k : k + 16], self.put) for run in runs for k in range(0, len(run), 16)
+        ]
+
     def clip(self, batch: Frontier, slope: np.ndarray, offset: np.ndarray) -> Frontier:
         """Given for each sub-problem a form (batch, inputs) that cannot be positive."""
         slope, offset = _unit(self.region, slope, offset)
         sizes = np.abs(slope)
         total, lows = sizes.sum(1), np.stack([batch["below"], -batch["above"]], 1)
         gap = np.maximum(total - offset, 0)  # how far the form can rise from its minimum
-        for block in self.blocks:
-            block = block.beside(slope)
+        for block in self._merged if on_device(slope) else self.blocks:
             known = lows[:, :, block.columns]
             own = sizes.take(block.inputs, 1)
             mass = own @ block.reach + 1e-30

@@ -85,13 +85,14 @@ class Blur:
         weights = concatenate(
             [shares[:1], (shares[1:] - shares[:-1]) / 2, (1 - shares[-1:]) / 2], 0
         )
-        # The kernel has only 45 distinct products of two weights.
+        # The kernel has only 45 distinct products of two weights, each for up to 8 neighbours.
         rows, columns = np.triu_indices(_REACH + 1)
         offsets = np.abs(np.arange(-_REACH, _REACH + 1))
-        place = np.zeros((_REACH + 1, _REACH + 1), int)
-        place[rows, columns] = place[columns, rows] = np.arange(len(rows))
-        kernel = (weights[rows] * weights[columns])[place[offsets][:, offsets].ravel()]
-        return kernel.dot(_windows(image).reshape(image.size, -1).T).reshape(image.shape)
+        near, far = np.minimum.outer(offsets, offsets), np.maximum.outer(offsets, offsets)
+        shared = (near.ravel() == rows[:, None]) & (far.ravel() == columns[:, None])
+        sums = shared @ _windows(image).reshape(image.size, -1).T
+        blurred = (weights[rows] * weights[columns]).dot(sums)
+        return blurred.scale(1, roundings=8).reshape(image.shape)
 
 
 def _windows(image: np.ndarray) -> np.ndarray:

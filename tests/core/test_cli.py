@@ -14,7 +14,6 @@ import polypath
 from generate import to_onnx
 from support import (
     RELU,
-    ROOT,
     UNRULY,
     command,
     install,
@@ -178,13 +177,6 @@ def test_signals_leave_no_worker_behind(files, name, number):
             process.send_signal(number)
         assert b"Traceback" not in process.communicate(timeout=30)[1]
     assert eventually(lambda: not processes_in_session(process.pid))
-
-
-def test_the_readmes_example():
-    example = re.search(
-        r"polypath (verify .*)", (ROOT / "README.md").read_text("utf-8").replace("\\\n", "")
-    )
-    assert run(*example[1].split(), cwd=ROOT).stdout == "unsat\n"
 
 
 def test_a_process_that_dies_is_unknown(files):

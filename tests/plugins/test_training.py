@@ -83,7 +83,7 @@ def rows(done):
 
 
 def test_harden_trains_audits_and_resumes_exactly(home):
-    line = "harden --inputs bars.npz --clip 0 1 --clients 2 --density 0.1,1 --audit 8 --rate 0.5 --json"
+    line = "harden --inputs bars.npz --clients 2 --density 0.1,1 --audit 8 --rate 0.5 --json"
     plain, whole, hot = rows(call(home, f"{line} --rounds 60 --out straight --report h.html"))
     assert min(plain["accuracy"], whole["accuracy"], hot["accuracy"]) > 0.9
     assert whole["share_of_bytes"] == 1 and 0.01 < plain["share_of_bytes"] < 0.03
@@ -153,8 +153,8 @@ def test_watermark_from_issue_to_the_receivers_gates(home):
     ).stdout
     for name, key in {"real": KEY, "forged": KEY[::-1]}.items():
         base = "--base real/plain.safetensors" * (name == "forged")
-        line = f"watermark embed --certificate {name}.cert {data} --out {name} --steps 60 --json {base}"
-        _, marked = rows(call(home, line, key))
+        line = f"watermark embed --certificate {name}.cert {data} --out {name} --steps 60 {base}"
+        _, marked = rows(call(home, f"{line} --json", key))
         assert marked["signature"] == 1 and marked["accuracy"] > 0.95
     check = (
         f"watermark check --certificate real.cert {data} --reference real/plain.safetensors --json"
@@ -171,8 +171,8 @@ def test_watermark_from_issue_to_the_receivers_gates(home):
     ]
     assert done.returncode == 1
     # The average of one model is that model, in another form.
-    proof = f"watermark fidelity real/marked.onnx average/plain.onnx {data} --limit 1 --epsilon 0 --json"
-    assert rows(call(home, proof))[0]["proved"] < 0.01
+    proof = f"watermark fidelity real/marked.onnx average/plain.onnx {data} --limit 1"
+    assert rows(call(home, f"{proof} --epsilon 0 --json"))[0]["proved"] < 0.01
     (home / "cut.safetensors").write_bytes((home / "real/marked.safetensors").read_bytes()[:-9])
     done = call(home, f"{check} cut.safetensors")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "cut short" in done.stderr

@@ -2,7 +2,7 @@
 
 All numerical code is written once, against NumPy's namespace. An array on a device takes over those
 calls through NumPy's dispatch protocols, so results stay where their operands are. New arrays go
-there with `like=`, and `np.asarray` brings one back. PyTorch is imported only once a device is named.
+there with `like=`, and `np.asarray` brings one back. PyTorch is imported only for a device.
 """
 
 import re

@@ -18,7 +18,7 @@ _NUMPY_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items()}
 
 _SAME = """add subtract multiply divide negative absolute sign sqrt square maximum minimum fmax fmin
 less less_equal greater greater_equal not_equal logical_and logical_or logical_not bitwise_and
-bitwise_or bitwise_xor isfinite isinf isnan floor floor_divide remainder nextafter matmul tanh exp"""
+bitwise_or isfinite isinf isnan floor floor_divide remainder nextafter matmul tanh exp"""
 _UFUNCS = {getattr(np, name): getattr(torch, name) for name in _SAME.split()} | {
     np.equal: torch.eq,
     np.invert: torch.bitwise_not,
@@ -35,12 +35,20 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # by NumPy's, each taking the dev
 _constants: dict[tuple[int, torch.device], "DeviceArray"] = {}
 
 
+@functools.lru_cache(1024)
+def _number(value: bytes, dtype: np.dtype, place: torch.device) -> torch.Tensor:
+    return torch.full(
+        (), np.frombuffer(value, dtype).item(), dtype=TORCH_TYPES[dtype], device=place
+    )
+
+
 def to_tensor(value: Any, place: torch.device, dtype: Any = None) -> torch.Tensor:
     if isinstance(value, DeviceArray):
-        return value.tensor if dtype is None else value.tensor.to(TORCH_TYPES[np.dtype(dtype)])
+        own = value.tensor.dtype if dtype is None else TORCH_TYPES[np.dtype(dtype)]
+        return value.tensor if own is value.tensor.dtype else value.tensor.to(own)
     array = np.array(value, dtype, order="C")
     if not array.ndim:
-        return torch.full((), array.item(), dtype=TORCH_TYPES[array.dtype], device=place)
+        return _number(array.tobytes(), array.dtype, place)
     return torch.from_numpy(array).to(place, non_blocking=True)
 
 

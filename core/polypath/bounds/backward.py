@@ -166,7 +166,7 @@ def tighten(
         return np.hstack([run(chunk) for chunk in chunks(part, part.graph.output, rows, numbers)])
 
     order, places = np.arange(len(neurons), like=neurons), relaxed.graph.linear(target).places
-    cost = sum(relaxed.graph.costs[:target])
+    cost = sum(relaxed.graph.costs[:target]) + relaxed.region.cost
     work = len(neurons) * copies * passes * cost
     threads = budget if work > 1 << 27 else Budget()
     if not len(neurons):

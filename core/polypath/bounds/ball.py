@@ -9,6 +9,7 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds.region import Box
 from polypath.graph.functions import row_dot
+from polypath.graph.nodes import NEURON_COST
 
 
 def neighbourhood(centre: np.ndarray, radius: float, norm: float, limits: Box) -> Box:
@@ -51,6 +52,10 @@ class Ball(Box):
         most = rounding.cast_up(rounding.up(self.centre + reach), lower.dtype)
         return replace(self, lower=np.maximum(lower, least), upper=np.minimum(upper, most))
 
+    @property
+    def cost(self) -> int:
+        return 15 * NEURON_COST * self.lower.shape[1]
+
     @cached_property
     def middle(self) -> np.ndarray:
         return np.clip(self.centre, self.lower, self.upper).astype(self.lower.dtype)
@@ -63,6 +68,7 @@ class Ball(Box):
 
     def minimum(self, coefficients: np.ndarray, constant: np.ndarray) -> np.ndarray:
         """For any price, add price * (|step|^p - radius^p) / p and minimise input by input."""
+        coefficients = coefficients.astype(coefficients.dtype, "C", copy=False)
         step, price = self._cheapest(coefficients)
         spent, whole = (np.abs(step) ** self.norm).sum(-1), self.radius**self.norm
         price = price[..., 0] / self.norm

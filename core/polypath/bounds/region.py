@@ -64,6 +64,11 @@ class Box:
         return Box(lower, upper)
 
     @property
+    def cost(self) -> int:
+        """The time to minimise one form, in multiply-adds beyond what an input costs anyway."""
+        return 0
+
+    @property
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.upper - self.lower).all())
 

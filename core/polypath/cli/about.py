@@ -1,8 +1,11 @@
-"""Commands that describe the installation or a model."""
+"""Commands that describe the installation or a model, or copy its examples."""
 
+import importlib
 import json
 import math
+import shutil
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,8 +17,21 @@ from polypath.model.lowering import describe, needed_nodes, operator_name, unsup
 from polypath.options import defaults
 from polypath_specs import InputError
 from polypath_specs.declarations import ELEMENT_TYPES
+from polypath_specs.files import blaming
 
 _NEWEST_OPSET = 28
+
+
+def examples(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("examples")) -> None:
+    """Copy the bundled networks, queries and images into a new folder."""
+    bundled = next(iter(importlib.import_module("polypath_examples").__path__))
+    files = {path.relative_to(bundled): path for path in Path(bundled).rglob("*") if path.is_file()}
+    with blaming(folder):
+        for name, path in files.items():  # doing it twice is no mistake
+            if (folder / name).exists() and (folder / name).read_bytes() != path.read_bytes():
+                raise InputError(folder / name, "it exists, and differs; choose another folder")
+        shutil.copytree(bundled, folder, dirs_exist_ok=True)
+    print(f"{len(files)} files are in {folder}")
 
 
 def plugins() -> None:

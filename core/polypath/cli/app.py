@@ -16,7 +16,7 @@ _BUILT_IN = {
     "verify": "verify",
     **dict.fromkeys(["radius", "bounds", "context", "clever", "lipschitz"], "robustness"),
     **dict.fromkeys(["bench", "report"], "bench"),
-    **dict.fromkeys(["inspect", "plugins", "supports"], "about"),
+    **dict.fromkeys(["examples", "inspect", "plugins", "supports"], "about"),
 }
 
 

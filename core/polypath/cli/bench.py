@@ -115,8 +115,8 @@ def report(
     """Compare benchmark runs: scores, solved counts, times and conflicts."""
     from polypath.bench.comparison import Comparison
     from polypath.bench.instances import read_instances
+    from polypath.bench.report import parts, write_page, write_spreadsheet
     from polypath.report import check_report
-    from polypath.report.runs import parts, write_page, write_spreadsheet
 
     if report:
         check_report(report)

@@ -15,6 +15,7 @@ from polypath.resources import Budget
 Frontier = dict[str, np.ndarray]
 
 _STEP_SECONDS = 0.04
+_DEVICE_SECONDS = 1.0  # it takes thousands of launches, whatever the batch
 _STACK_BYTES = 1 << 27  # beyond this, more breadth buys no speed
 _DEVICE_BATCHES = 16  # times as large as the host may have them
 _NONE = np.zeros(0, int)
@@ -121,8 +122,8 @@ class Search:
 
     def offload(self) -> None:
         """From now on, sub-problems go to the device as they come up, and their children stay."""
-        self.on_device, self.overhead = True, np.inf
-        self.largest_batch *= _DEVICE_BATCHES
+        self.on_device, self.largest_batch = True, _DEVICE_BATCHES * self.largest_batch
+        self.batch_size = min(16 * self.batch_size, 1024)
 
     def step(self, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
         """Expand one batch, and return its proposals."""
@@ -146,6 +147,7 @@ class Search:
         """Aim at short steps that are not mostly overhead, and at a stack that fits the memory."""
         self.overhead = min(self.overhead, seconds)
         target = min(max(_STEP_SECONDS, 8 * self.overhead), 10 * _STEP_SECONDS)
+        target = _DEVICE_SECONDS if self.on_device else target
         if count(batch) == self.batch_size and seconds < target / 1.5:
             self.batch_size *= 2
         elif seconds > 2 * target:

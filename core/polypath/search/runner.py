@@ -13,7 +13,7 @@ from polypath.search.frontier import Search
 from polypath.task import Task
 
 _ALONE_SECONDS = 0.06  # a shorter search does not repay starting workers
-_DEVICE_LEAST = 32  # open sub-problems; fewer would leave a device waiting for Python
+_DEVICE_LEAST = 96  # open sub-problems; fewer would leave a device waiting for Python
 
 
 def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float = math.inf) -> None:

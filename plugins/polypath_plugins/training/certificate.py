@@ -1,9 +1,9 @@
 """The certification file: an image that hides the owner's identifier, encrypted and hashed.
 
-    magic and version (8 bytes), salt (16), nonce (12), AES-256-GCM of the image as PNG, SHA3-256 (32)
+    magic and version (8 bytes), salt (16), nonce (12), AES-256-GCM of a PNG, SHA3-256 (32)
 
-The key comes from the secret by scrypt. The cipher authenticates the first three fields too, and the
-hash is of all before it, so that a damaged file can be told from a wrong key.
+The key comes from the secret by scrypt. The cipher authenticates the first three fields too, and
+the hash is of all before it, so that a damaged file can be told from a wrong key.
 """
 
 import hashlib

@@ -43,7 +43,7 @@ def _client(network: Network, shard: Examples, number: int, plan: Training) -> C
 
 
 def train(shards: list[Examples], plan: Training, checkpoint: Path) -> tuple[Network, int]:
-    """The network, and the bytes that were sent. It goes on from the checkpoint, if there is one."""
+    """The network, and the bytes that were sent. It goes on from any checkpoint."""
     network = Network(shards[0].shape, shards[0].classes, False, plan.seed)
     clients = [_client(network, shard, number, plan) for number, shard in enumerate(shards)]
     codec = Codec([tensor.numel() for tensor in network.tensors()], plan.density)

@@ -57,7 +57,7 @@ def read_examples(
     limit: int | None,
     network: Any = None,
 ) -> Examples:
-    """Unless a `network` is given, images come as (channels, height, width) and all else is flat."""
+    """Without a `network`, images come as (channels, height, width) and all else is flat."""
     source = read_inputs(inputs, labels, limit)
     images = [own[1:] for own in model_shapes(source) if len(own) == 4 and own[1] in (1, 3)]
     flat = (source.values[:1].size,)

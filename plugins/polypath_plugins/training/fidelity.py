@@ -21,7 +21,7 @@ class Difference(NamedTuple):
 def difference_query(
     shape: tuple[int, ...], outputs: tuple[int, ...], box: np.ndarray, bound: float
 ) -> str:
-    """VNN-LIB 2.0 for two networks on one input of the box (2, size), with outputs too far apart."""
+    """VNN-LIB 2.0: two networks on one input of the box (2, size), with outputs too far apart."""
 
     def decimal(value: float) -> str:
         return np.format_float_positional(value, trim="0")

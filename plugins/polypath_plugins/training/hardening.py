@@ -129,11 +129,12 @@ def conclusion(outcomes: Sequence[Outcome]) -> str:
     (seen, a), (real, b), (_, c), (_, d) = map(moves, names)
     facts = (
         f"At T = {pair[1].temperature:g}, the saliency attack's success goes {a}, and {b} when it"
-        f" looks at the logits. Accuracy under polypath's attack goes {c}, and certified accuracy {d}."
+        f" looks at the logits. Accuracy under polypath's attack goes {c}, and certified"
+        f" accuracy {d}."
     )
     # Only a gain that is certified beyond what the plain model could have is a proved one.
     gain = (pair[1].certified_accuracy or 0) - (pair[0].attacked_accuracy or 0)
-    masks = "Distillation hides gradients here: the counterexamples that the saliency attack misses are mostly still there."
+    masks = "Distillation hides gradients here: most of what the attack misses is still there."
     verdicts = [masks] * (seen < -0.1 and real > seen / 2)
     if gain > 0:
         verdicts.append(f"On these inputs it provably gains at least {100 * gain:.0f} points.")

@@ -1,8 +1,8 @@
 """Passport layers (Fan et al.): normalisation whose scale and shift come from a certification file.
 
-A layer's scale is the mean response of its own weights to a feature map of the file's image, and its
-shift that to a second map. The signs of the scales spell the signature, and without the file the
-weights are of no use.
+A layer's scale is the mean response of its own weights to a feature map of the file's image, and
+its shift that to a second map. The signs of the scales spell the signature, and without the file
+the weights are of no use.
 """
 
 import math

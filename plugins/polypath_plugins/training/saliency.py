@@ -1,4 +1,4 @@
-"""The Jacobian-based saliency map attack (Papernot et al.), which distillation was built to stop."""
+"""The Jacobian-based saliency map attack (Papernot et al.), which distillation aims to stop."""
 
 import math
 
