@@ -11,6 +11,7 @@ import numpy as np
 import tomli
 
 from polypath.arrays import is_out_of_memory
+from polypath.graph import RELU
 from polypath.options import configure, defaults, require
 from polypath.problem import Problem
 from polypath.registry import Entry, PluginError, Registry
@@ -38,6 +39,7 @@ class Limits:
     min_inputs: int = 0  # the stage is skipped unless the free inputs are within these
     max_inputs: float = math.inf
     max_boxes: float = math.inf  # or if the query has more input boxes than this
+    if_jumps: bool = False  # or unless the graph has a step function, such as Sign
 
     def __post_init__(self) -> None:
         require(0 < self.share <= 1, "share must be above 0 and at most 1")
@@ -45,6 +47,9 @@ class Limits:
 
     def admit(self, problem: Problem) -> bool:
         inputs, boxes = problem.free_inputs, len(problem.disjuncts.lower)
+        functions = (node.function for node in problem.graph.activations.values())
+        if self.if_jumps and not any(own.is_exact and own is not RELU for own in functions):
+            return False
         return self.min_inputs <= inputs <= self.max_inputs and boxes <= self.max_boxes
 
     def allot(self, budget: Budget) -> Budget:

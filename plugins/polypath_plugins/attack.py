@@ -41,7 +41,7 @@ class Attack:
         while done < self.restarts and not task.witness:
             task.budget.check()
             count = min(batch * cores if done else batch, self.restarts - done)
-            which = self._choose(task.open, closest, count, random)
+            which = self._choose(task, closest, count, random)
             parts = np.array_split(which, -(-count // batch))
             jobs = list(zip(parts, random.spawn(len(parts)), strict=True))
             results = task.budget.map(lambda job: self._descend(task, *job, offloaded), jobs)
@@ -55,15 +55,24 @@ class Attack:
 
     @staticmethod
     def _choose(
-        disjuncts: np.ndarray, closest: np.ndarray, count: int, random: np.random.Generator
+        task: Task, closest: np.ndarray, count: int, random: np.random.Generator
     ) -> np.ndarray:
         """Untried disjuncts first, then mostly those that came closest."""
-        untried = random.permutation(disjuncts[np.isneginf(closest[disjuncts])])
-        if len(untried):
+        is_new = np.isneginf(closest[task.open])
+        untried, tried = random.permutation(task.open[is_new]), task.open[~is_new]
+        if len(untried) > count and len(task.problem.disjuncts.lower) == 1:
+            # Of many rival classes, few are near. So the best so far keep half of the runs.
+            outputs = task.graph.evaluate(task.problem.region(np.zeros(1, int)).middle)[-1]
+            untried = untried[np.argsort(task.problem.violation(untried, outputs).max(1))]
+            untried = untried[: count // 2 if len(tried) else count]
+        elif len(untried):
             return np.resize(untried, count)
-        weights = 1 / np.arange(1, len(disjuncts) + 1) ** 1.5
-        return random.choice(
-            disjuncts[np.argsort(closest[disjuncts])], count, p=weights / weights.sum()
+        if len(untried) == count:
+            return untried
+        weights = 1 / np.arange(1, len(tried) + 1) ** 1.5
+        ranked = tried[np.argsort(closest[tried])]
+        return np.append(
+            untried, random.choice(ranked, count - len(untried), p=weights / weights.sum())
         )
 
     def _starts(

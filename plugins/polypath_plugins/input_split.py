@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath import rounding
 from polypath.arrays import breadth, constant
 from polypath.bounds import Batch, Bounds, Box, Domain, Interval, propagate
 from polypath.bounds.region import join, split
@@ -90,9 +89,8 @@ class _Boxes:
             parts = (pick(batch, which) for which in (precise, ~precise))
             return Outcome.of([self.expand(part, 0, budget) for part in parts])
         graph, dtype = (self.graph, np.float64) if precise[0] else (self.graph.single, np.float32)
-        casts = (rounding.cast_down, rounding.cast_up) * 2
-        ends = [cast(batch[key], dtype) for cast, key in zip(casts, _ENDS, strict=True)]
-        region, known = Box(*ends[:2]), split(graph, Interval(*ends[2:]))
+        region = Box(*Interval(batch["lower"], batch["upper"]).outwards(dtype))
+        known = split(graph, Interval(batch["below"], batch["above"]).outwards(dtype))
         forms = constant(self.problem.disjuncts.form, precise)
         wanted = forms[batch["disjunct"]].reshape(len(region), -1)
         estimate = checked_bound(self.settings.domain, graph, Batch(region, wanted, known, budget))

@@ -15,7 +15,8 @@ import numpy as np
 from polypath import rounding
 from polypath.arrays import breadth, on_device
 from polypath.bounds import Box, Relaxed
-from polypath.bounds.backward import BOTH_SIGNS, path_knobs, substitute_neurons
+from polypath.bounds.backward import path_knobs, substitute_neurons
+from polypath.bounds.tighten import BOTH_SIGNS
 from polypath.graph import RELU
 from polypath.resources import Budget
 from polypath.search import Frontier

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from polypath import rounding
 from polypath.arrays import by_columns, constant
 from polypath.bounds import Bounds, Box, Interval, Relaxed, propagate
 from polypath.bounds.optimise import (
@@ -37,12 +36,8 @@ class Phases:
     candidates: int
 
     def roots(self, rows: Lagrangian, bounds: Bounds) -> Frontier:
-        below, above = join(self.graph, bounds)
-        shared = {
-            "below": rounding.cast_down(below, np.float32),
-            "above": rounding.cast_up(above, np.float32),
-            "margin": np.array([-np.inf], np.float32),
-        }
+        below, above = join(self.graph, bounds).outwards(np.float32)
+        shared = {"below": below, "above": above, "margin": np.array([-np.inf], np.float32)}
         own = {key: getattr(rows, key) for key in _TERMS} | {"knobs": rows.knobs.astype(np.float32)}
         return own | {key: np.repeat(array, len(rows), 0) for key, array in shared.items()}
 
@@ -67,11 +62,10 @@ class Phases:
         known = split(
             self.graph, Interval(*(batch[key].astype(float) for key in ("below", "above")))
         )
-        below, above = join(self.graph, propagate(self.graph, region, known).bounds)
-        return batch | {
-            "below": rounding.cast_down(below, np.float32),
-            "above": rounding.cast_up(above, np.float32),
-        }
+        below, above = join(self.graph, propagate(self.graph, region, known).bounds).outwards(
+            np.float32
+        )
+        return batch | {"below": below, "above": above}
 
     def proved(self, batch: Frontier) -> np.ndarray:
         """Lower bounds that include their rounding error."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polypath.bounds import Batch, Estimate, Interval, Relaxed, condense, propagate
-from polypath.bounds.backward import path_bounds, tighten
 from polypath.bounds.optimise import Schedule, lower_bounds, objectives, optimise, start_knobs
+from polypath.bounds.tighten import path_bounds, tighten
 from polypath.graph import RELU, Graph
 from polypath.options import require
 from polypath.resources import Budget
@@ -63,7 +63,7 @@ class Slopes:
 
         def bounder(part: Relaxed, node: int, neurons: np.ndarray) -> np.ndarray:
             count, part = len(neurons), part.up_to(node)
-            by_path = path_bounds(part, node, neurons, _PATHS).reshape(len(_PATHS), -1)
+            by_path = path_bounds(part.unchecked(), node, neurons, _PATHS).reshape(len(_PATHS), -1)
             owners = np.tile(np.arange(count), 2)
             knobs = np.stack([start_knobs(part, count, path) for path in _PATHS]).astype(np.float32)
             column = part.graph.columns[node].start + neurons[owners]
@@ -74,6 +74,6 @@ class Slopes:
             )
             part = part.take(owners)
             rows, _ = optimise(part.unchecked(), rows, schedule, enough, budget)
-            return np.fmax(by_path.max(0), lower_bounds(part, rows)).reshape(2, count)
+            return lower_bounds(part, rows).reshape(2, count)
 
         return tighten(relaxed, target, chosen, bounder, 2, budget, passes=self.steps)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polypath.api import numerics
-from polypath.bounds import Batch, Box, backward, condense, propagate
+from polypath.bounds import Batch, Box, condense, propagate, tighten
 from polypath.graph import RELU, Convolution, Dense, Sparse
 from polypath.graph.product import PRODUCT
 from polypath.resources import Budget
@@ -120,7 +120,7 @@ def test_local_cones_give_the_bounds_of_dense_rows(files, monkeypatch):
         [],
     )
     for threshold in (1, 1 << 40):
-        monkeypatch.setattr(backward, "_LARGE", threshold)
+        monkeypatch.setattr(tighten, "_LARGE", threshold)
         with numerics():
             results.append(MultiPath().bound(problem.graph, batch).bounds)
     for index in problem.graph.bounded:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds.backward import tighten_paths
 from polypath.bounds.ball import Ball
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
+from polypath.bounds.tighten import tighten_paths
 from polypath.graph import Activation, Graph, Linear
 from polypath.resources import Budget
 

@@ -25,6 +25,9 @@ class Interval(NamedTuple):
             return self
         return Interval(np.fmax(self.lower, other.lower), np.fmin(self.upper, other.upper))
 
+    def outwards(self, dtype: Any) -> "Interval":
+        return Interval(rounding.cast_down(self.lower, dtype), rounding.cast_up(self.upper, dtype))
+
     @classmethod
     def everything(cls, shape: tuple[int, ...], dtype: Any = float, like: Any = None) -> "Interval":
         return cls(*(np.full(shape, end, dtype, like=like) for end in (-np.inf, np.inf)))

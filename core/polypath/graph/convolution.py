@@ -1,5 +1,6 @@
 """Convolution in any number of dimensions, as one small matrix applied to many windows."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,6 +83,12 @@ class _Stencil:
         real = np.flatnonzero(window < self.reads.shape[1])
         return real, window[real], channel[real]
 
+    def dense(self, inputs: int) -> Dense:
+        real, window, channel = self.locate(np.arange(len(self.writes)))
+        matrix = np.zeros((len(self.writes), inputs + 1), self.kernel.dtype)
+        matrix[real[:, None], self.reads.T[window]] = self.kernel[channel]
+        return Dense(matrix[:, :-1])
+
     def restrict(self, rows: np.ndarray, inputs: np.ndarray) -> "_Stencil":
         """`inputs` is a table from `renumbering`."""
         real, window, channel = self.locate(rows)
@@ -104,7 +111,7 @@ class Convolution(Operator):
         inputs: np.ndarray,
         outputs: np.ndarray,
         shape: tuple[int, int],
-    ) -> "Convolution":
+    ) -> Operator:
         """A convolution without padding, between two images of indices.
 
         `kernel` is (*window, in channels, out channels). `inputs` (*image, in channels) and
@@ -116,6 +123,10 @@ class Convolution(Operator):
         rank = len(strides)
         spans = [-(-size // step) for size, step in zip(kernel.shape, strides, strict=False)]
         cells = [size + span - 1 for size, span in zip(outputs.shape, spans, strict=False)]
+        if np.prod([*cells, *spans, kernel.shape[-1]], dtype=float) > max(
+            1 << 20, math.prod(shape)
+        ):
+            return forward.dense(shape[1])  # the kernel covers most of the image
         flipped = np.flip(_by_offset(kernel, spans, strides, 0), tuple(range(rank)))
         flipped = flipped.reshape(*spans, -1, kernel.shape[-1]).swapaxes(-1, -2)
         margins = [(span - 1, span - 1) for span in spans] + [(0, 0)]
@@ -174,10 +185,7 @@ class Convolution(Operator):
         if len(rows) * len(columns) > forward.cost:
             backward = self._backward.restrict(columns, renumbering(rows, self.shape[0]))
             return Convolution(forward, backward)
-        real, window, channel = forward.locate(np.arange(len(rows)))
-        matrix = np.zeros((len(rows), len(columns) + 1), forward.kernel.dtype)
-        matrix[real[:, None], forward.reads.T[window]] = forward.kernel[channel]
-        return Dense(matrix[:, :-1])
+        return forward.dense(len(columns))
 
 
 def _by_offset(

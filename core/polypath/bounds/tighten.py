@@ -1,0 +1,127 @@
+"""Tightening a node's bounds neuron by neuron, in pieces that suit the machine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polypath.arrays import on_device
+from polypath.bounds.backward import path_knobs, substitute_neurons
+from polypath.bounds.region import Interval
+from polypath.bounds.relaxed import Relaxed
+from polypath.graph.functions import Path
+from polypath.resources import Budget
+
+_CACHE_BYTES = 1 << 18  # of one array of coefficients, so that a few fit in the L2 cache
+_LOCAL_NEURONS = 128  # bounded together in one cone
+_LARGE = 1 << 19  # multiply-adds a row, above which a cone pays for being cut out
+
+BOTH_SIGNS = np.array([[1.0], [-1.0]])
+
+# Bounds some neurons of a node. It gets the relaxed graph with one region a row, the node, and the
+# neurons (rows,), and returns lower bounds (2, rows) on each neuron and on its negation.
+NeuronBounder = Callable[[Relaxed, int, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Each row is one neuron in one region. All methods return what a bounder does."""
+
+    owners: np.ndarray
+    neurons: np.ndarray
+    bounder: NeuronBounder
+    copies: int
+    budget: Budget
+
+    def __len__(self) -> int:
+        return len(self.neurons)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "_Rows":
+        return replace(self, owners=self.owners[which], neurons=self.neurons[which])
+
+    def chunks(self, relaxed: Relaxed, node: int, cores: int = 1) -> Iterator["_Rows"]:
+        widest, like = max(n.size for n in relaxed.graph.nodes[:node]) or 1, relaxed.region.lower
+        # Large matrices need some hundreds of rows to run at speed, whatever the cache.
+        step = max(_CACHE_BYTES // (like.dtype.itemsize * widest), min(384, (1 << 21) // widest))
+        if on_device(like):
+            step = min(self.budget.room(like) // 512, 1 << 27) // widest
+        count = cores * -(-len(self) // (max(1, step // self.copies) * cores))
+        step = -(-len(self) // count)
+        return (self[start : start + step] for start in range(0, len(self), step))
+
+    def at_once(self, relaxed: Relaxed, node: int) -> np.ndarray:
+        if self.budget.expired():
+            return np.full((2, len(self)), -np.inf)
+        return self.bounder(relaxed.take(self.owners, node), node, self.neurons)
+
+    def in_turn(self, relaxed: Relaxed, node: int) -> np.ndarray:
+        return np.hstack([chunk.at_once(relaxed, node) for chunk in self.chunks(relaxed, node)])
+
+    def in_cone(self, relaxed: Relaxed, node: int) -> np.ndarray:
+        if self.budget.expired():
+            return self.at_once(relaxed, node)
+        own, numbers = np.unique(self.neurons, return_inverse=True)
+        part, _ = relaxed.cone(node, own)
+        return replace(self, neurons=numbers).in_turn(part, part.graph.output)
+
+
+def tighten(
+    relaxed: Relaxed,
+    target: int,
+    chosen: np.ndarray,
+    bounder: NeuronBounder,
+    copies: int,
+    budget: Budget,
+    passes: int = 1,
+) -> Interval:
+    """The node's bounds, improved where `chosen` (batch, neurons).
+
+    `copies` is how many coefficient rows the bounder keeps for each neuron, and `passes` about how
+    often it walks with them.
+    """
+    known, places = relaxed.bounds[target], relaxed.graph.linear(target).places
+    rows = _Rows(
+        *np.nonzero(np.asarray(chosen, like=relaxed.region.lower)), bounder, copies, budget
+    )
+    if not len(rows):
+        return known
+    cost = sum(relaxed.graph.costs[:target]) + relaxed.region.cost
+    work, is_tiled = len(rows) * copies * passes * cost, places is not None and cost > _LARGE
+    threads = budget if work > 1 << 27 else Budget()
+    # A device takes whole rows. Beyond some size, tiles on the host are far less work than that.
+    suits_device = work > 1 << 32 and (work < 1 << 44 or not is_tiled)
+    if on_device(relaxed.region.lower) or budget.offloads(suits_device):
+        parts = [rows.in_turn(relaxed.moved(budget.put), target)]
+    elif is_tiled or work > _LARGE << 10:
+        if places is not None and is_tiled:  # a cone for each tile of neurons
+            rows = rows[np.lexsort((rows.neurons, places[rows.neurons]))]
+            cuts = np.flatnonzero(np.diff(rows.neurons, prepend=-1))[::_LOCAL_NEURONS]
+        else:  # one for each thread, to be rid of the dead neurons
+            cuts = np.arange(0, len(rows), -(-len(rows) // threads.cores))
+        groups = [rows[own] for own in map(slice, cuts, [*cuts[1:], None])]
+        parts = threads.map(lambda group: group.in_cone(relaxed, target), groups)
+    else:
+        groups = list(rows.chunks(relaxed, target, threads.cores))
+        parts = threads.map(lambda group: group.at_once(relaxed, target), groups)
+    found, cells, (lower, upper) = np.hstack(parts), (rows.owners, rows.neurons), known.map(np.copy)
+    lower[cells], upper[cells] = np.fmax(lower[cells], found[0]), np.fmin(upper[cells], -found[1])
+    return Interval(lower, upper)
+
+
+def path_bounds(
+    relaxed: Relaxed, node: int, neurons: np.ndarray, paths: Sequence[Path]
+) -> np.ndarray:
+    """(paths, 2, rows) lower bounds on each neuron and on its negation."""
+    walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_knobs(relaxed, paths))
+    return relaxed.region.minimum(*walk.at_input(relaxed, (len(paths), 2, len(neurons))))
+
+
+def tighten_paths(
+    relaxed: Relaxed, target: int, chosen: np.ndarray, paths: Sequence[Path], budget: Budget
+) -> Interval:
+    """Substitute back along every path, and keep the best bound of each chosen neuron."""
+
+    def bounder(part: Relaxed, node: int, neurons: np.ndarray) -> np.ndarray:
+        return path_bounds(part, node, neurons, paths).max(0)
+
+    return tighten(relaxed, target, chosen, bounder, 2 * len(paths), budget)
