@@ -165,6 +165,34 @@ FAULTS = [
         "reduced > 0, self.upper, self.lower",
         "test_stages",
     ),
+    Fault(
+        "a ball's price without its radius",
+        CORE + "bounds/ball.py",
+        "price * (spent - whole)",
+        "price * spent",
+        "test_balls",
+    ),
+    Fault(
+        "a ball that cuts too much of a box",
+        CORE + "bounds/ball.py",
+        "whole - total + apart,",
+        "whole - total,",
+        "test_balls",
+    ),
+    Fault(
+        "a gradient without its spread",
+        CORE + "robustness/fast_lip.py",
+        "+ size * spread",
+        "",
+        "test_balls",
+    ),
+    Fault(
+        "open rivals counted as cleared",
+        CORE + "robustness/bracket.py",
+        "np.delete(rivals, task.open)",
+        "rivals",
+        "test_robustness",
+    ),
     Fault("no replay", CORE + "witness.py", "if holds(", "if True or holds(", "as_written"),
 ]
 

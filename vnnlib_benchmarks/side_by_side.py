@@ -86,10 +86,8 @@ def main() -> None:
     for category, rows in totals.items():
         for solver, column in zip(solvers, zip(*rows, strict=True), strict=True):
             verdicts, seconds, wrong = zip(*column, strict=True)
-            solved, ratio = (
-                len(rows) - verdicts.count("unsolved"),
-                sum(seconds) / sum(r[0][1] for r in rows),
-            )
+            solved = len(rows) - verdicts.count("unsolved")
+            ratio = sum(seconds) / sum(r[0][1] for r in rows)
             print(
                 f"{category:<18}{Path(solver[0]).name:<14}{solved:>5}/{len(rows):<4}{sum(wrong):>6}{sum(seconds):>9.1f}{ratio:>7.1f}"
             )

@@ -114,10 +114,8 @@ def _queries(
             limit = optima[choice] + Fraction(gap) * (
                 int(random.choice([-1, 1])) if place == 0 else -1
             )
-            relation, number = (
-                random.choice(["<=", "<"]),
-                f"(/ {limit.numerator} {limit.denominator})",
-            )
+            relation = random.choice(["<=", "<"])
+            number = f"(/ {limit.numerator} {limit.denominator})"
             if limit.denominator.bit_length() > 1000:
                 limit = Fraction(float(limit))
                 number = f"{Decimal(float(limit)):f}"
@@ -147,10 +145,8 @@ def trial(seed: tuple[int, int], seconds: float = 0.15) -> list[Outcome]:
                 result = polypath.verify(
                     parse_query(text), model, chain=chain, timeout=seconds, cores=1
                 )
-                verdict, detail = (
-                    "crash" if "failed" in result.reason else result.verdict,
-                    result.reason,
-                )
+                verdict = "crash" if "failed" in result.reason else result.verdict
+                detail = result.reason
             except Exception as error:
                 verdict, detail = "crash", repr(error)
             outcomes.append(Outcome(kind, str(chain), truth, verdict, f"seed {seed}: {detail}"))

@@ -47,13 +47,9 @@ def reduce_inputs(
     """
     pinned = is_point(disjuncts.lower.min(0), disjuncts.upper.max(0))
     lower, upper = _widen(disjuncts.lower, disjuncts.upper, dtypes)
-    disjuncts, anchor = (
-        replace(disjuncts, lower=lower.copy(), upper=upper.copy()),
-        np.full(len(pinned), -1),
-    )
-    for (first, second), (least, most, own_rows) in _differences(
-        disjuncts, forms, variables
-    ).items():
+    disjuncts, anchor = replace(disjuncts, lower=lower, upper=upper), np.full(len(pinned), -1)
+    related = _differences(disjuncts, forms, variables)
+    for (first, second), (least, most, own_rows) in related.items():
         if (anchor[[first, second]] >= 0).any() or second in anchor:
             continue
         if pinned[first] != pinned[second]:

@@ -53,10 +53,8 @@ def _cgroup_room() -> Iterator[int]:
             for group in (own, *own.parents) if not kinds or "memory" in kinds else ():
                 with contextlib.suppress(OSError, ValueError):
                     folder = Path("/sys/fs/cgroup", root, group)
-                    most, words = (
-                        int((folder / limit).read_text()),
-                        (folder / "memory.stat").read_text().split(),
-                    )
+                    most = int((folder / limit).read_text())
+                    words = (folder / "memory.stat").read_text().split()
                     yield most - int(words[words.index(used) + 1])
 
 

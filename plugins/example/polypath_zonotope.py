@@ -24,11 +24,9 @@ class Shape:
         return np.abs(self.terms).sum(0) + self.error
 
     def interval(self) -> Interval:
-        radius, size, count = (
-            np.abs(self.terms[1:]).sum(0) + self.error,
-            self.size(),
-            len(self.terms),
-        )
+        radius = np.abs(self.terms[1:]).sum(0) + self.error
+        size = self.size()
+        count = len(self.terms)
         centre = self.terms[0]
         return Interval(
             rounding.down(centre - radius, size, count), rounding.up(centre + radius, size, count)

@@ -33,9 +33,8 @@ class Attack:
         batch = int(np.clip(_STEP_WORK // sum(task.graph.costs), 12, 512))
         closest = task.memory.setdefault("closest", np.full(len(task.problem.disjuncts), -np.inf))
         done, cores = 0, task.budget.cores
-        if offloaded := task.budget.offloads(
-            self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK
-        ):
+        offloaded = task.budget.offloads(self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK)
+        if offloaded:
             sizes = sum(node.size for node in task.graph.nodes)
             batch, cores = int(np.clip((1 << 25) // sizes, batch, 1 << 16)), 1
         while done < self.restarts and not task.witness:
@@ -71,9 +70,8 @@ class Attack:
             return untried
         weights = 1 / np.arange(1, len(tried) + 1) ** 1.5
         ranked = tried[np.argsort(closest[tried])]
-        return np.append(
-            untried, random.choice(ranked, count - len(untried), p=weights / weights.sum())
-        )
+        again = random.choice(ranked, count - len(untried), p=weights / weights.sum())
+        return np.append(untried, again)
 
     def _starts(
         self,

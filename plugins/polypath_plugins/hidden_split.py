@@ -89,10 +89,8 @@ class HiddenSplit:
         lower, upper = relaxed.bounds[node].map(np.copy)
         for part, found in zip(parts, budget.map(search, parts), strict=True):
             own, (least, most) = neurons[part], found.reshape(2, -1)
-            lower[0, own], upper[0, own] = (
-                np.fmax(lower[0, own], least),
-                np.fmin(upper[0, own], -most),
-            )
+            lower[0, own] = np.fmax(lower[0, own], least)
+            upper[0, own] = np.fmin(upper[0, own], -most)
         return Interval(lower, upper)
 
     def _best_first(
@@ -100,10 +98,8 @@ class HiddenSplit:
     ) -> np.ndarray:
         """A lower bound for each root: the least over its leaves, of which the worst get split."""
         goals = len(roots["goal"])
-        column, sign = (
-            roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start,
-            roots["sign"][:, 0],
-        )
+        column = roots["column"][:, 0] - phases.graph.columns[phases.graph.output].start
+        sign = roots["sign"][:, 0]
         floor = np.full(goals, np.inf)  # over the leaves that are done with
         ceiling = np.full(goals, enough, np.float32)  # no bound needs, or can have, more than this
         leaves = phases.improved(roots, 15, enough, budget)

@@ -53,10 +53,8 @@ class Milp:
         violation = encoding.add_violation(outputs, disjuncts.limit[disjunct])
         least, most = encoding.lower[violation], encoding.upper[violation]
         margin = self.margin * max(most - least, 1e-3 * abs(encoding.upper[outputs]).max())
-        encoding.lower[violation], encoding.upper[violation] = (
-            min(least, 0),
-            min(most, margin) if most > 0 else 0,
-        )
+        encoding.lower[violation] = min(least, 0)
+        encoding.upper[violation] = min(most, margin) if most > 0 else 0
         program = Program(encoding, task.budget)
         program.set_objective(violation)
         target = float((-10 * margin - program.origin[violation]) / program.width[violation])

@@ -100,10 +100,8 @@ class Pairs:
         rows, _ = optimise(relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget)
         found = walk(relaxed, rows)
         slope, constant = found.at_input(relaxed, (len(self),))
-        proved, size = (
-            relaxed.region.minimum(slope, constant),
-            np.abs(slope) @ relaxed.region.magnitude,
-        )
+        proved = relaxed.region.minimum(slope, constant)
+        size = np.abs(slope) @ relaxed.region.magnitude
         pairs = replace(
             self,
             lower=region.lower,

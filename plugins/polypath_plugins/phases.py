@@ -147,10 +147,8 @@ class Phases:
         parents, operands = np.repeat(parents, 2), np.repeat(operands, 2)
         children, own = pick(batch, parents), np.arange(len(parents), like=parents)
         sign = (1 - 2 * (own % 2)).astype(np.int8)
-        (column, knob, is_relu), point = (
-            (constant(a, operands)[operands] for a in self._operands),
-            points[parents, operands],
-        )
+        (column, knob, is_relu) = (constant(a, operands)[operands] for a in self._operands)
+        point = points[parents, operands]
         children["above"][own[::2], column[::2]] = point[::2]
         children["below"][own[1::2], column[1::2]] = point[1::2]
         a, slope = coefficients[parents, knob], children["knobs"][own, knob]

@@ -91,10 +91,8 @@ def _is_pinched(query: Query, found: Disjuncts) -> bool:
     ] = {}  # the tightest, and whether it is closed
     for sign, which, _ in _sides(table, atoms):
         for atom in atoms[which].tolist():
-            key, end = (
-                (table.variable[atom], sign),
-                (sign * table.exact(atom), bool(table.relation[atom] & EQUAL)),
-            )
+            key = (table.variable[atom], sign)
+            end = (sign * table.exact(atom), bool(table.relation[atom] & EQUAL))
             ends[key] = min(end, ends.get(key, end))
     pairs = [(ends[v, 1], ends[v, -1]) for v, sign in ends if sign > 0 and (v, -1) in ends]
     return any((most + least, a and b) < (Fraction(0), True) for (most, a), (least, b) in pairs)

@@ -12,17 +12,7 @@ import pytest
 
 import polypath
 from generate import to_onnx
-from support import (
-    RELU,
-    UNRULY,
-    command,
-    install,
-    model,
-    node,
-    query,
-    random_layers,
-    run,
-)
+from support import RELU, UNRULY, command, install, model, node, query, random_layers, run
 
 SAT, UNSAT = (query([(-1, 1)], f"(>= Y_0 {limit})") for limit in (0.5, 2))
 

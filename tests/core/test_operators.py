@@ -125,3 +125,14 @@ def test_local_cones_give_the_bounds_of_dense_rows(files, monkeypatch):
             results.append(MultiPath().bound(problem.graph, batch).bounds)
     for index in problem.graph.bounded:
         np.testing.assert_allclose(results[0][index], results[1][index], rtol=1e-9, atol=1e-9)
+
+
+def test_a_kernel_that_covers_its_image_becomes_a_matrix():
+    random = np.random.default_rng(0)
+    kernel, x = random.normal(size=(200, 1, 30)), random.normal(size=(2, 201))
+    places = np.arange(201)[:, None], np.arange(60).reshape(2, 30)
+    operator = Convolution.over(kernel, [1], *places, (60, 201))
+    assert isinstance(operator, Dense)
+    assert operator(x) == pytest.approx(
+        np.hstack([x[:, :200] @ kernel[:, 0], x[:, 1:] @ kernel[:, 0]])
+    )

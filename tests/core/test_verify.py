@@ -247,3 +247,11 @@ def test_integer_overflow_is_no_proof(files, most, verdict):
         files.verify(query([(1, most)], "(<= Y_0 0)"), network, chain="multipath").verdict
         == verdict
     )
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(0.29, "sat"), (0.31, "unsat")])
+def test_an_input_takes_its_bounds_from_a_pinned_one(files, limit, verdict):
+    network = model([node("Gemm", "X,W")], [1, 3], {"W": [[0.0], [1], [1]]})
+    related = "(and (= X_0 X_1) (<= (- X_2 X_0) 0.1) (>= X_2 X_0)"
+    text = query([(0.1, 0.1), (None, None), (None, None)], f"{related} (>= Y_0 {limit}))")
+    assert files.verify(text, network).verdict == verdict

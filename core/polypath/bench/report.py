@@ -26,10 +26,8 @@ def _standings(runs: Comparison) -> Table:
     totals = np.sum([runs.scores(keys) for keys in runs.families.values()], 0)
     rows = []
     for score, tool in sorted(zip(totals, runs.tools, strict=True), key=lambda pair: -pair[0]):
-        solved, wrong = (
-            runs.solved(tool),
-            [k for k in tool.answers if runs.points(tool, k) == WRONG],
-        )
+        solved = runs.solved(tool)
+        wrong = [k for k in tool.answers if runs.points(tool, k) == WRONG]
         counts = [len(tool.answers), len(solved), len(wrong)]
         rows.append([tool.name, f"{score:.1f}", *counts, f"{sum(solved.values()):.1f}"])
     return Table(

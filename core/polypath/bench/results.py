@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -33,6 +33,12 @@ def _described(settings: Settings) -> dict[str, Any]:
         "--cluster": bool(settings.cluster),
         "polypath version": __version__,
     }
+
+
+def _change(entry: Entry, instance: Instance, read: Callable[[Instance], object]) -> str:
+    if getattr(read(instance), "digest", "") != entry.digest:
+        return "a file"
+    return "the timeout" if instance.timeout != entry.timeout else ""
 
 
 def _row(entry: Entry) -> list[str]:
@@ -76,47 +82,49 @@ class Results:
 
     def _take_up(self, settings: dict[str, Any], redo: str) -> None:
         """Keep the earlier results that still stand. Nothing else is dropped unasked."""
-        earlier: Iterable[Entry] = ()
-        if self.journal.exists():
-            earlier = journal.read_entries(self.journal)
-        elif (self.folder / "results.csv").exists() and redo != "all":
-            raise InputError(self.folder / "results.csv", f"it is of an unknown run; {_AFRESH}")
-        dropped, read, lines = [], reader(), [journal.header(settings)]
-        with contextlib.suppress(*[InputError] * (redo == "all")):
-            for count, entry in enumerate(earlier):
-                if not count and redo != "all":
-                    old = journal.read_settings(self.journal)
-                    if other := [name for name in settings if old.get(name) != settings[name]]:
-                        raise InputError(
-                            self.folder, f"its results are with another {other[0]}; {_AFRESH}"
-                        )
-                stands = redo != "all"
-                if stands and (number := self.numbers.get(entry.key)) is not None:
-                    instance = self.instances[number]
-                    names = f"{entry.category} {entry.onnx} {entry.vnnlib}"
-                    change = "a file" * (getattr(read(instance), "digest", "") != entry.digest)
-                    change = change or "the timeout" * (instance.timeout != entry.timeout)
-                    if change and redo == "nothing" and entry.verdict != "error":
-                        fix = f"add --refresh to run what has changed again, {_AFRESH}"
-                        raise InputError(self.folder, f"{change} has changed for {names}; {fix}")
-                    if stands := not change:
-                        self.done.add(number)
-                        entry = replace(entry, expected=instance.expected)
-                if stands:
-                    lines.append(entry.line())
-                    self.names.add(entry.counterexample.lower())
-                elif entry.counterexample:
-                    dropped.append(self.folder / entry.counterexample)
+        kept, dropped, read = [journal.header(settings)], [], reader()
+        for entry in self._earlier(settings, redo):
+            number = self.numbers.get(entry.key)
+            change = (
+                ""
+                if number is None or redo == "all"
+                else _change(entry, self.instances[number], read)
+            )
+            if change and redo == "nothing" and entry.verdict != "error":
+                cause = f"{change} has changed for {entry.category} {entry.onnx} {entry.vnnlib}"
+                fix = f"add --refresh to run what has changed again, {_AFRESH}"
+                raise InputError(self.folder, f"{cause}; {fix}")
+            if change or redo == "all":
+                dropped.append(self.folder / entry.counterexample)
+                continue
+            if number is not None:
+                self.done.add(number)
+                entry = replace(entry, expected=self.instances[number].expected)
+            kept.append(entry.line())
+            self.names.add(entry.counterexample.lower())
         with replacing(self.journal, "wb") as file:
-            file.writelines(lines)
+            file.writelines(kept)
+        home = self.folder.resolve()
         for path in dropped:
-            if path.suffix == ".counterexample" and path.resolve().is_relative_to(
-                self.folder.resolve()
-            ):
+            if path.suffix == ".counterexample" and home in path.resolve().parents:
                 path.unlink(missing_ok=True)
 
+    def _earlier(self, settings: dict[str, Any], redo: str) -> Iterator[Entry]:
+        if redo == "all":
+            with contextlib.suppress(InputError):  # even a damaged journal may be replaced
+                yield from journal.read_entries(self.journal)
+        elif self.journal.exists():
+            old = journal.read_settings(self.journal)
+            other = [name for name in settings if old.get(name) != settings[name]]
+            for entry in journal.read_entries(self.journal):
+                if other:
+                    raise InputError(self.folder, f"its results had another {other[0]}; {_AFRESH}")
+                yield entry
+        elif (self.folder / "results.csv").exists():
+            raise InputError(self.folder / "results.csv", f"it is of an unknown run; {_AFRESH}")
+
     def _write_table(self) -> None:
-        """In the order of the lists, after any results of other lists."""
+        """In the order of the lists, after the results of any others."""
         rows = [(self.numbers.get(e.key, -1), _row(e)) for e in journal.read_entries(self.journal)]
         rows.sort(key=lambda pair: pair[0])
         with replacing(self.folder / "results.csv", "w", newline="", encoding="utf-8") as file:
@@ -141,10 +149,8 @@ class Results:
         return name
 
     def add(self, number: int, run: Run) -> Entry:
-        instance, name = (
-            self.instances[number],
-            self._new_name(number) if run.counterexample else "",
-        )
+        instance = self.instances[number]
+        name = self._new_name(number) if run.counterexample else ""
         known = (*instance.key, instance.timeout, instance.expected, run.digest, run.verdict)
         entry = Entry(*known, round(run.seconds, 5), run.note, run.stages, name)
         with blaming(self.folder):
@@ -161,15 +167,12 @@ class Results:
         counts: dict[str, Any] = defaultdict(Counter)
         for entry in journal.read_entries(self.journal):
             if self.numbers.get(entry.key) in chosen:
-                counts[entry.category].update(
-                    {"instances": 1, entry.verdict: 1, "s": entry.seconds}
-                )
-                counts[entry.category].update(
-                    right=entry.verdict == entry.expected, wrong=entry.is_wrong
-                )
+                own = counts[entry.category]
+                own.update(["instances", entry.verdict], s=entry.seconds)
+                own.update(right=entry.verdict == entry.expected, wrong=entry.is_wrong)
                 wrong += [entry] * entry.is_wrong
-        rows = sorted(counts.items()) + [("total", sum(counts.values(), Counter()))] * (
-            len(counts) > 1
-        )
+        rows = sorted(counts.items())
+        if len(rows) > 1:
+            rows.append(("total", sum(counts.values(), Counter())))
         cells = [[name, *(int(own[c]) for c in _COLUMNS), f"{own['s']:.1f}"] for name, own in rows]
         return Table("", ["category", *_COLUMNS, "seconds"], cells), wrong

@@ -100,10 +100,8 @@ class Settings:
         except Exception as error:
             note = str(error) if isinstance(error, InputError) else repr(error)
             return Run("error", time.monotonic() - start, getattr(contents, "digest", ""), note)
-        seconds, stages = (
-            time.monotonic() - start,
-            dict.fromkeys((s.name for s in result.stages), 0.0),
-        )
+        seconds = time.monotonic() - start
+        stages = dict.fromkeys((s.name for s in result.stages), 0.0)
         for stage in result.stages:
             stages[stage.name] = round(stages[stage.name] + stage.seconds, 5)
         if result.verdict == "timed-out" or seconds > instance.timeout:
@@ -127,9 +125,8 @@ def run_instances(
         yield from _run_all(pending, settings, cluster)
         return
     if settings.jobs is None and machine.device == HOST and 1 < machine.cores < len(pending):
-        for number, run in _run_all(
-            instances, settings, Local.dividing(machine, machine.cores), True
-        ):
+        everywhere = Local.dividing(machine, machine.cores)
+        for number, run in _run_all(instances, settings, everywhere, brief=True):
             if run.verdict in ("sat", "unsat"):
                 del pending[number]
                 yield number, run

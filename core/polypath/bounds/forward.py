@@ -106,11 +106,9 @@ def _through_band(form: _Form, slope: np.ndarray, low: np.ndarray, high: np.ndar
     """The function lies from `low` to `high` above the sum of `slope` times each operand."""
     size, dtype = low.shape[-1], low.dtype
     scale = np.abs(slope)
-    affine, radius, magnitude = (
-        form.affine * slope,
-        form.radius * scale,
-        form.magnitude * scale.max(0),
-    )
+    affine = form.affine * slope
+    radius = form.radius * scale
+    magnitude = form.magnitude * scale.max(0)
     if slope.shape[-1] != size:
         affine, radius, magnitude = (
             a.reshape(*a.shape[:-1], -1, size).sum(-2) for a in (affine, radius, magnitude)

@@ -199,14 +199,9 @@ def optimise(
     """
     graph, count, lead = relaxed.graph, len(start), start.leading
     regions = max((len(part.least) for part in relaxed.relaxations.values()), default=1)
-    least, most = (
-        by_columns(
-            side_by_side(
-                graph, {i: getattr(r, end) for i, r in relaxed.relaxations.items()}, regions
-            )
-        )
-        for end in ("least", "most")
-    )
+    ranges = [{i: r.least for i, r in relaxed.relaxations.items()}]
+    ranges += [{i: r.most for i, r in relaxed.relaxations.items()}]
+    least, most = (by_columns(side_by_side(graph, ends, regions)) for ends in ranges)
     knobs = by_columns(np.clip(start.knobs.astype(np.float32), least, most))
     start = start.map(lambda array: np.asarray(array, like=knobs))
     limit, multiplier = start.limit.astype(np.float32), start.multiplier.astype(np.float32)
@@ -246,9 +241,8 @@ def optimise(
             change = np.maximum(change * (rows.scale + rows.multiplier / 2), -rows.multiplier)
             gain += row_dot(gradient, change)
         # Close to `enough`, a step that promises far more than is missing would only overshoot.
-        damping = np.fmin(1, _OVERSHOOT * np.abs(enough[active] - value) / np.abs(gain)).astype(
-            np.float32
-        )[:, None]
+        missing = np.abs(enough[active] - value)
+        damping = np.fmin(1, _OVERSHOOT * missing / np.abs(gain)).astype(np.float32)[:, None]
         move *= damping
         rows.knobs[...] += move
         multiplier = rows.multiplier + damping * change

@@ -3,6 +3,7 @@
 Each of Dask's threads keeps one of our own workers, so that a crash or a hang costs only its item.
 """
 
+import contextlib
 import functools
 import itertools
 import logging
@@ -102,20 +103,23 @@ class Cluster:
             try:
                 fill()
                 for future in ended:
-                    try:
-                        outcome = future.result()
-                    except distributed.KilledWorker:
-                        outcome = Lost(False, 0.0, "several Dask workers died while they had it")
-                    except InputError:
-                        raise
-                    except BaseException as error:
-                        if isinstance(error, KeyboardInterrupt | SystemExit):
-                            raise
-                        raise InputError(self.address, f"the cluster failed: {error!r}") from None
-                    yield flying.pop(future), outcome
+                    yield flying.pop(future), self._outcome(future)
                     fill()
             except OSError as error:
                 raise InputError(self.address, f"the cluster failed: {error}") from None
             finally:
                 if client.status == "running":
-                    client.run(_finish, run, on_error="ignore")
+                    with contextlib.suppress(OSError):
+                        client.run(_finish, run, on_error="ignore")
+
+    def _outcome(self, future: Any) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            return future.result()
+        except KilledWorker:
+            return Lost(False, 0.0, "several Dask workers died while they had it")
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(self.address, f"the cluster failed: {error!r}") from None

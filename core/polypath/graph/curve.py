@@ -201,11 +201,9 @@ def _clearance(
     so above any mixture of them. The mixture that is level is the best.
     """
     g, dg = f - slopes[:, None] * z, df - slopes[:, None]
-    falling, rising, width = (
-        np.maximum(-dg[:, :-1], 0),
-        np.maximum(dg[:, 1:], 0),
-        np.diff(z, axis=0),
-    )
+    falling = np.maximum(-dg[:, :-1], 0)
+    rising = np.maximum(dg[:, 1:], 0)
+    width = np.diff(z, axis=0)
     dips = (falling > 0) & (rising > 0)
     share = 1 / (1 + falling / rising)  # of the left tangent
     drop = width / (1 / falling + 1 / rising)

@@ -33,10 +33,8 @@ class ReluDifference(Function):
 
     def image(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (z, w, d), (zu, wu, du) = np.split(lower, 3, -1), np.split(upper, 3, -1)
-        least, most = (
-            rounding.down(RELU.value(w) - RELU.value(zu)),
-            rounding.up(RELU.value(wu) - RELU.value(z)),
-        )
+        least = rounding.down(RELU.value(w) - RELU.value(zu))
+        most = rounding.up(RELU.value(wu) - RELU.value(z))
         return np.fmax(least, np.minimum(d, 0)), np.fmin(most, np.maximum(du, 0))
 
     def relax(self, lower: np.ndarray, upper: np.ndarray) -> Fan:

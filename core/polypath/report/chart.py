@@ -75,10 +75,8 @@ class Chart:
         return places, [f"{end:.4g}" for end in ends]
 
     def __str__(self) -> str:
-        (columns, (left, right)), (rows, (bottom, top)) = (
-            self._cells("x", _WIDTH),
-            self._cells("y", _HEIGHT),
-        )
+        (columns, (left, right)) = self._cells("x", _WIDTH)
+        (rows, (bottom, top)) = self._cells("y", _HEIGHT)
         grid, keys = np.full((_HEIGHT, _WIDTH), " "), []
         for line, x, y in zip(self.series, columns, rows, strict=True):
             if line.style != "o" and len(x):

@@ -93,10 +93,8 @@ class _Strengths:
             self._as_input(self.perturbation.encode(self.image, builder.tensor(0)))
         )
         epsilons = np.array([0, 0.137, 0.55, 0.93, 1])
-        encoded, width = (
-            front.evaluate(epsilons[:, None])[-1],
-            self.picture.white - self.picture.black,
-        )
+        encoded = front.evaluate(epsilons[:, None])[-1]
+        width = self.picture.white - self.picture.black
         for epsilon, values in zip(epsilons, encoded, strict=True):
             if not np.abs(values - self.at(epsilon)).max() < 1e-6 * width:
                 raise InputError(self.name, f"encode and apply differ at epsilon = {epsilon}")

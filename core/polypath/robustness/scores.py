@@ -166,10 +166,8 @@ class _Estimate(Measure):
         while (nearest := int(scores.argmin())) not in fits:
             fits[nearest] = weibull.fit(maxima[nearest], starts[:, nearest])
             scores[nearest] = distance(fits[nearest].end)[nearest]
-        estimate, found = (
-            min(scores[nearest], self.settings["radius"]),
-            self._attacked(case, budget),
-        )
+        estimate = min(scores[nearest], self.settings["radius"])
+        found = self._attacked(case, budget)
         return found | {
             "estimate": float(estimate),
             "rival": int(case.rivals[nearest]),

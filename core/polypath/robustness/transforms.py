@@ -42,10 +42,8 @@ def _jpeg(quality: int, batch: np.ndarray, picture: Picture | None) -> np.ndarra
         raise InputError("transform", "jpeg is for images, and these inputs are none")
     result = batch.reshape(-1, picture.places.size).copy()
     for values in result:
-        levels, file = (
-            np.rint(255 * picture.image(values).clip(0, 1)).astype(np.uint8),
-            io.BytesIO(),
-        )
+        levels = np.rint(255 * picture.image(values).clip(0, 1)).astype(np.uint8)
+        file = io.BytesIO()
         Image.fromarray(levels.squeeze()).save(file, "JPEG", quality=quality)
         pixels = np.asarray(Image.open(file)).reshape(levels.shape) / 255
         values[picture.places] = picture.black + (picture.white - picture.black) * pixels

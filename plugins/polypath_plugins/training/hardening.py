@@ -14,6 +14,7 @@ from polypath_plugins.training.examples import Examples
 from polypath_plugins.training.saliency import saliency_success
 
 AUDIT_SECONDS = 2.0  # for each input
+_AUDIT = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Hardening:
 def tables(outcomes: Sequence[Outcome], epsilon: float) -> Iterator[Table]:
     rows = [
         [
-            f"{o.density:.0%}" if o.density >= 0.01 else o.density,
+            f"{100 * o.density:g}%",
             percent(o.accuracy),
             f"{o.bytes_per_round:,.0f}",
             f"{o.share_of_bytes:.2%}",
@@ -88,13 +89,7 @@ def tables(outcomes: Sequence[Outcome], epsilon: float) -> Iterator[Table]:
         if not o.temperature
     ]
     yield Table("Communication", ["density", "accuracy", "bytes a round", "of float32's"], rows)
-    names = (
-        "accuracy",
-        "saliency",
-        "saliency_on_logits",
-        "attacked_accuracy",
-        "certified_accuracy",
-    )
+    names = ("accuracy", *_AUDIT)
     rows = [
         [
             f"{o.temperature:g}" if o.temperature else "plain",
@@ -125,8 +120,7 @@ def conclusion(outcomes: Sequence[Outcome]) -> str:
         before, after = (getattr(outcome, name) for outcome in pair)
         return after - before, f"from {percent(before)} to {percent(after)}"
 
-    names = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
-    (seen, a), (real, b), (_, c), (_, d) = map(moves, names)
+    (seen, a), (real, b), (_, c), (_, d) = map(moves, _AUDIT)
     facts = (
         f"At T = {pair[1].temperature:g}, the saliency attack's success goes {a}, and {b} when it"
         f" looks at the logits. Accuracy under polypath's attack goes {c}, and certified"
@@ -152,13 +146,12 @@ def write_page(path: Path, outcomes: Sequence[Outcome], epsilon: float) -> None:
         (o for o in outcomes if o.temperature and o.decisions), key=lambda o: o.temperature or 0
     )
     if len(hot) > 1:
-        names = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
         temperatures = [outcome.temperature for outcome in hot]
         series = [
             Series(
                 name.replace("_", " "), temperatures, [100 * getattr(o, name) for o in hot], kind
             )
-            for kind, name in enumerate(names)
+            for kind, name in enumerate(_AUDIT)
         ]
         page.chart(Chart("Against the temperature", series, "T", "%", "x"))
     ends = [outcome for outcome in outcomes if not outcome.temperature] + hot[-1:]

@@ -5,7 +5,6 @@ its shift that to a second map. The signs of the scales spell the signature, and
 the weights are of no use.
 """
 
-import math
 from pathlib import Path
 from typing import Self
 
@@ -33,17 +32,12 @@ def _passports(network: Network, certificate: Certificate, purpose: str) -> list
     """
     x = torch.tensor(certificate.image.mean(2) / 127.5 - 1)[None, None]
     size = network.shape[1:] if len(network.shape) == 3 else (1, network.shape[0])
-    x, found = (
-        functional.adaptive_avg_pool2d(x, size).expand(
-            1, math.prod(network.shape) // math.prod(size), *size
-        ),
-        [],
-    )
+    channels = network.shape[0] if len(network.shape) == 3 else 1
+    x, found = functional.adaptive_avg_pool2d(x, size).expand(1, channels, *size), []
 
     def drawn(shape: torch.Size, part: str) -> torch.Tensor:
-        return torch.tensor(
-            stream(certificate.seed, f"{purpose} {part}", shape.numel()) - 0.5
-        ).view(shape)
+        numbers = stream(certificate.seed, f"{purpose} {part}", shape.numel())
+        return torch.tensor(numbers - 0.5).view(shape)
 
     for number, layer in enumerate(network.layers):
         x = x + drawn(x.shape[:2], f"offsets {number}")[(..., *[None] * (x.ndim - 2))]
@@ -150,11 +144,9 @@ def read_network(path: Path) -> Network:
     """Only its weights. Whether they are marked is for a certificate to show."""
     arrays, description = storage.load(path)
     try:
-        weights, shape, classes = (
-            arrays["weights"],
-            tuple(description["shape"]),
-            description["classes"],
-        )
+        weights = arrays["weights"]
+        shape = tuple(description["shape"])
+        classes = description["classes"]
         with torch.device("meta"):  # a sender's sizes are checked before any memory is taken
             sizes = [tensor.numel() for tensor in Network(shape, classes, True, 0).tensors()]
         if len(shape) not in (1, 3) or 0 in sizes or weights.shape != (sum(sizes),):
