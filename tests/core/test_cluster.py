@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -36,11 +37,11 @@ def cluster(tmp_path):
         with distributed.Client(scheduler_file=home / "scheduler.json", timeout=60) as client:
             client.wait_for_workers(2, 60)
             address = client.scheduler.address
-        yield address, processes[1], environment
+        yield address, *processes[:2], environment
 
 
 def test_a_cluster_gives_the_local_results_and_survives_losses(cluster, files):
-    address, victim, environment = cluster
+    address, scheduler, victim, environment = cluster
     here = {"cwd": files.folder, "env": environment}
     files.write(dense(random_layers(3, [2, 8, 8, 3])), "net.onnx")
     files.write("0.3,0.6\n-1,0.25\n0,0\n", "x.csv")
@@ -66,12 +67,20 @@ def test_a_cluster_gives_the_local_results_and_survives_losses(cluster, files):
     )
     arguments = ("bench", "set", "--out", "out", "--chain", "unruly,fast", "--cluster", address)
     table = files.folder / "out/results.csv"
-    with subprocess.Popen(command(*arguments), **here) as process:
-        while process.poll() is None and not (
-            table.exists() and table.read_text().count("\n") > 10
-        ):
-            time.sleep(0.005)
-        victim.kill()
-        assert process.wait(100) == 0
+
+    def bench_and_kill(part, results):
+        with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, **here) as process:
+            while process.poll() is None and not (
+                table.exists() and table.read_text().count("\n") > results
+            ):
+                time.sleep(0.005)
+            part.kill()
+            return process.communicate(timeout=100)[1].decode(), process.returncode
+
+    assert bench_and_kill(victim, 10)[1] == 0
     verdicts = [line.split(",")[4] for line in table.read_text().splitlines()]
     assert verdicts == ["error", *["sat"] * 41, *["unsat"] * 39, "timeout"]
+
+    shutil.rmtree(table.parent)
+    errors, status = bench_and_kill(scheduler, 1)
+    assert status == 2 and "Traceback" not in errors and address in errors.splitlines()[-1]

@@ -8,8 +8,10 @@ import pytest
 from scipy import stats
 
 import polypath
+from polypath.data import Picture
 from polypath.robustness import weibull
 from polypath.robustness.scores import sample_ball
+from polypath.robustness.transforms import read_transform
 from support import dense, model, node, outputs_of, random_layers, run
 
 DUAL = {"inf": 1, "2": 2, "1": np.inf}
@@ -156,6 +158,15 @@ def test_a_transformation_moves_the_margin_and_the_counterexample():
     assert found.estimate == pytest.approx(0.7) and found.counterexample < 0.5
     (same,) = polypath.clever(network, [0.6], clip=(0, 1), radius=1, transform=np.rint)
     assert same.estimate == found.estimate
+
+
+def test_jpeg_acts_on_the_picture_and_keeps_the_layout():
+    places = np.arange(192).reshape(3, 8, 8).transpose(1, 2, 0)  # channels first
+    colour = np.repeat([1.0, 5.0, 9.0], 64)
+    noisy = colour + np.random.default_rng(0).uniform(-0.3, 0.3, (2, 192))
+    smooth = read_transform("jpeg=10", (0, 10))(noisy, Picture(places, 0, 10))
+    assert smooth.reshape(2, 3, 64).std(2).max() < 0.05
+    assert smooth == pytest.approx(np.tile(colour, (2, 1)), abs=0.4)
 
 
 def test_a_torch_module_serves_as_a_model():

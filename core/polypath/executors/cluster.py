@@ -13,6 +13,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,7 +78,8 @@ class Cluster:
         import cloudpickle
         import distributed
 
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say it in one line
+        for name in ("distributed", "distributed.client"):  # we say it in one line
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             client = distributed.Client(self.address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -119,6 +121,8 @@ class Cluster:
             return future.result()
         except KilledWorker:
             return Lost(False, 0.0, "several Dask workers died while they had it")
+        except CancelledError:
+            raise InputError(self.address, "the scheduler is gone, or cancelled the run") from None
         except InputError:
             raise
         except Exception as error:
