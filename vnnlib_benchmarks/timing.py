@@ -65,7 +65,8 @@ def _robust(size: int, point: np.ndarray, epsilon: float, label: int) -> polypat
 
 
 def functions(epsilon: float) -> dict[str, Callable[[], Any]]:
-    x, on = np.load("x.npy"), {"clip": (0, 1)}
+    x = np.load("x.npy")
+    on: dict[str, Any] = {"clip": (0, 1)}
     found = [*polypath.radius("cnn.onnx", x, chain="interval", **on)] * (x[0].size // 30)
     return {
         "verify": lambda: polypath.verify("image.vnnlib", "cnn.onnx", timeout=60),
@@ -97,7 +98,7 @@ def _save_model(
     for k, (matrix, attributes) in enumerate(layers):
         bias = 0.1 * np.sin(7.0 * np.arange(len(matrix)) + k)
         weights += [
-            numpy_helper.from_array(np.float32(a), f"{n}{k}")
+            numpy_helper.from_array(a.astype(np.float32), f"{n}{k}")
             for n, a in (("W", matrix), ("B", bias))
         ]
         if k:
@@ -174,7 +175,8 @@ def _measured(arguments: list[str]) -> tuple[float, int, str]:
 
 
 def main(seed: int, names: list[str]) -> None:
-    os.environ["POLYPATH_KEY"], cells = secrets.token_hex(), {}
+    os.environ["POLYPATH_KEY"] = secrets.token_hex()
+    cells: dict[str, Any] = {}
     for scale in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)

@@ -159,6 +159,8 @@ def test_signals_leave_no_worker_behind(files, name, number):
         command(*arguments, "--chain", "input-split"),
         start_new_session=True,
         stderr=subprocess.PIPE,
+        # A shell's background job passes on that it ignores this signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             assert eventually(lambda: len(processes_in_session(process.pid)) >= count)

@@ -80,9 +80,8 @@ def tighten(
     often it walks with them.
     """
     known, places = relaxed.bounds[target], relaxed.graph.linear(target).places
-    rows = _Rows(
-        *np.nonzero(np.asarray(chosen, like=relaxed.region.lower)), bounder, copies, budget
-    )
+    owners, neurons = np.nonzero(np.asarray(chosen, like=relaxed.region.lower))
+    rows = _Rows(owners, neurons, bounder, copies, budget)
     if not len(rows):
         return known
     cost = sum(relaxed.graph.costs[:target]) + relaxed.region.cost

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from polypath.graph import RELU, Convolution, Sparse
+from polypath.graph import RELU, Convolution, Operator, Sparse
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, check_size
 from polypath_plugins.lowerings.common import by_channel, fixed
@@ -86,7 +86,7 @@ def _convolution(
     inputs: np.ndarray,
     outputs: np.ndarray,
     size: int,
-) -> Convolution:
+) -> Operator:
     """Between images of indices (batch, channels, *image), the first with `size` columns."""
     groups, (count, per_group) = node.get("group", 1), weight.shape[:2]
     if inputs.shape[1] != groups * per_group or count % groups or outputs.shape[1] != count:
