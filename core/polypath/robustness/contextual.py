@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Protocol, Unpack
 
 import numpy as np
 
-from polypath.api import installed_plugins
 from polypath.bounds import Box
 from polypath.chain import ChainSpec, Step
 from polypath.data import Dataset, Inputs, Picture
@@ -26,6 +25,7 @@ from polypath.robustness.study import (
     Models,
     Options,
     prepare,
+    registry_of,
     require,
     steps_of,
     study,
@@ -177,7 +177,7 @@ def context(
     `perturbation` is a name, a table of a `name` and options, or a list of these.
     """
     require(1e-9 <= precision <= 1, "precision", "a number from 1e-9 to 1", precision)
-    registry, searches = options.get("registry") or installed_plugins(), []
+    registry, searches = registry_of(options), []
     steps = steps_of(chain, options) if prove else []
     for choice in [perturbation] if isinstance(perturbation, str | Mapping) else perturbation:
         try:

@@ -120,9 +120,8 @@ class Decision(Finding):
 
     @property
     def bracket(self) -> tuple[float, float]:
-        return self.epsilon * (
-            self.verdict == "certified"
-        ), math.inf if self.attacked is None else self.attacked
+        certified = self.epsilon if self.verdict == "certified" else 0.0
+        return certified, math.inf if self.attacked is None else self.attacked
 
 
 @dataclass(frozen=True)

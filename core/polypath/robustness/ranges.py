@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from polypath.api import Networks, installed_plugins, load_models, machine_budget, numerics
+from polypath.api import Networks, load_models, machine_budget, numerics
 from polypath.arrays import HOST, open_device
 from polypath.binding import bind
 from polypath.bounds import Box, propagate
@@ -28,6 +28,7 @@ from polypath.robustness.study import (
     Models,
     Options,
     prepare,
+    registry_of,
     require,
     steps_of,
     study,
@@ -166,7 +167,7 @@ def query_bounds(
     budget = machine_budget(options.get("cores"), None, options.get("device", HOST))
     open_device(budget.device)
     budget = budget.within(timeout or math.inf)
-    rules = (options.get("registry") or installed_plugins()).lowerings
+    rules = registry_of(options).lowerings
     found = []
     with numerics():
         problem = compile_disjuncts(parsed, asked, forms, bind(parsed, models), rules)

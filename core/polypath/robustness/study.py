@@ -98,8 +98,12 @@ class Measure(ABC):
         """The other fields."""
 
 
+def registry_of(options: Options) -> Registry:
+    return options.get("registry") or installed_plugins()
+
+
 def steps_of(chain: ChainSpec, options: Options) -> list[Step]:
-    return read_chain(chain, options.get("registry") or installed_plugins())
+    return read_chain(chain, registry_of(options))
 
 
 def require(condition: bool, name: str, expected: str, value: object) -> None:
