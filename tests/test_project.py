@@ -12,10 +12,10 @@ import pytest
 from support import ROOT
 
 # Each may import only those before it.
-LAYERS = """polypath_specs version extras arrays rounding resources result graph
+LAYERS = """polypath_specs version extras arrays rounding resources machine result graph
 bounds model options hooks registry binding inputs forms witness problem query_problem compiler task
-search chain api supervisor testing executors data robustness report bench cli __main__
-polypath_plugins""".split()  # noqa: SIM905
+search chain loading decision api supervisor testing executors data robustness report bench cli
+__main__ polypath_plugins""".split()  # noqa: SIM905
 
 
 def layer_of(module):

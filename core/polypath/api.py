@@ -2,39 +2,24 @@
 
 import functools
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import get_args
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from polypath.arrays import HOST, check_device, open_device
-from polypath.binding import bind
-from polypath.chain import VACUOUS, ChainSpec, Progress, Step, read_chain, run_chain
-from polypath.compiler import compile_problem
-from polypath.model.files import Model, read_model
-from polypath.model.sources import ModelSource, as_model
+from polypath.chain import ChainSpec, Progress, read_chain
+from polypath.decision import Arithmetic, compile_query, decide
+from polypath.loading import Networks, QuerySource, load_models
 from polypath.query_problem import QueryProblem
 from polypath.registry import Registry
 from polypath.resources import Budget, available_cores, available_memory
 from polypath.result import Result
-from polypath.task import Task
-from polypath_specs import InputError, Property, Query, parse_query, read_query
-from polypath_specs.files import FilePath
-
-QuerySource = FilePath | Query | Property
-Networks = ModelSource | Mapping[str, ModelSource]
-
-Arithmetic = Literal["declared", "real"]
-
-_ONLY_REAL = (
-    "the property holds over the reals, but no proof covers the model's own rounding too; "
-    "--arithmetic real accepts that"
-)
+from polypath_specs import InputError
 
 installed_plugins = functools.cache(Registry)
 _libraries = functools.cache(ThreadpoolController)
@@ -85,35 +70,10 @@ def verify(
     try:
         with numerics():
             parsed, models = load_models(query, network)
-            rounding = arithmetic == "declared" and _declares_floats(parsed)
-            compile_ = functools.partial(_compile, parsed, models, registry)
-            result = replace(
-                _decide(compile_, rounding, steps, budget, progress), query_version=parsed.version
-            )
+            result = decide(parsed, models, registry, arithmetic, steps, budget, progress)
     except MemoryError:
         result = Result("unknown", reason="ran out of memory in reading the query and its models")
     return replace(result, seconds=time.monotonic() - start)
-
-
-def _decide(
-    compile_: Callable[[bool], QueryProblem],
-    rounding: bool,
-    steps: list[Step],
-    budget: Budget,
-    progress: Progress | None,
-) -> Result:
-    """Run the chain, and then find out whether the answer needs a word of explanation."""
-    spare = min(1.0, 0.1 * budget.remaining()) if rounding else 0
-    problem = compile_(rounding)
-    task = Task(problem, replace(budget, deadline=budget.deadline - spare))
-    result = run_chain(task, steps, progress)
-    if result.verdict == "unsat" and result.stages and (region := problem.on_inputs_alone()):
-        look = run_chain(Task(region, budget.within(min(0.3, budget.remaining() / 2))), steps)
-        return replace(result, reason=VACUOUS) if look.verdict == "unsat" else result
-    undecided = rounding and result.verdict not in ("sat", "unsat")
-    if undecided and run_chain(Task(compile_(False), budget.within(10)), steps).verdict == "unsat":
-        return replace(result, verdict="unknown", reason=_ONLY_REAL)
-    return result
 
 
 def load_problem(
@@ -125,8 +85,7 @@ def load_problem(
     """Read and compile, for those who run stages or domains themselves."""
     parsed, models = load_models(query, network)
     with numerics():
-        rounding = arithmetic == "declared" and _declares_floats(parsed)
-        return _compile(parsed, models, registry or installed_plugins(), rounding)
+        return compile_query(parsed, models, registry or installed_plugins(), arithmetic)
 
 
 def machine_budget(cores: int | None, memory: int | None = None, device: str = HOST) -> Budget:
@@ -134,38 +93,6 @@ def machine_budget(cores: int | None, memory: int | None = None, device: str = H
     if cores is not None and cores < 1:
         raise InputError("cores", f"expected 1 or more, not {cores}")
     return Budget(math.inf, cores or available_cores(), memory or available_memory(), device)
-
-
-def load_models(query: QuerySource, network: Networks) -> tuple[Query, dict[str | None, Model]]:
-    """The query, and each network's model by its name."""
-    if isinstance(query, Property):
-        parsed, known = parse_query(str(query), "property"), [[(1, *query.x.texts.shape)]]
-    else:
-        parsed, known = query if isinstance(query, Query) else read_query(query), []
-    sources: Mapping[Any, ModelSource] = (
-        network if isinstance(network, Mapping) else {None: network}
-    )
-    read, models = functools.cache(read_model), {}
-    for name, source in sources.items():
-        own = next((n for n in parsed.networks if n.name == name), parsed.networks[0])
-        shapes = [declaration.shape for declaration in own.declared("input")]
-        if parsed.version == "1.0":
-            shapes = [(1, math.prod(shape)) for shape in shapes]
-        if isinstance(source, str | os.PathLike):
-            source = read(os.fspath(source))
-        models[name] = as_model(source, [*known, shapes])
-    return parsed, models
-
-
-def _declares_floats(query: Query) -> bool:
-    return any(declaration.element_type.startswith("float") for declaration in query.declarations)
-
-
-def _compile(
-    query: Query, models: Mapping[str | None, Model], registry: Registry, rounding: bool
-) -> QueryProblem:
-    query = query.typed() if rounding else query
-    return compile_problem(query, bind(query, models), registry.lowerings, rounding)
 
 
 @contextmanager

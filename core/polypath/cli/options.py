@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from polypath import api
+from polypath.model import nnet
 from polypath_specs import InputError
 
 Chain = Annotated[
@@ -16,6 +17,10 @@ Arithmetic = Annotated[
     typer.Option(
         help="declared: a float32 query's proof covers the model's rounding. real: it need not."
     ),
+]
+NnetUnits = Annotated[
+    nnet.NnetUnits | None,
+    typer.Option(help="For a .nnet file whose header normalises. raw: the header is applied."),
 ]
 Cores = Annotated[int | None, typer.Option(metavar="N", min=1, help="[default: all]")]
 Device = Annotated[str, typer.Option(metavar="cpu|cuda[:N]", help="Where large work runs.")]

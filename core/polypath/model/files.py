@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from polypath.model.nnet import read_nnet
+from polypath.model.nnet import NnetUnits, read_nnet
 from polypath.model.schema import dtype_of, proto
 from polypath_specs import InputError, read_bytes
 from polypath_specs.files import MAX_BYTES, FilePath
@@ -71,10 +71,10 @@ def _restore(source: str, data: bytes) -> Model:
     return Model(source, proto.ModelProto.FromString(data))
 
 
-def read_model(path: FilePath) -> Model:
+def read_model(path: FilePath, nnet_units: NnetUnits | None = None) -> Model:
     """Read `.onnx` or `.nnet`, either of them perhaps gzipped."""
     if os.fspath(path).lower().removesuffix(".gz").endswith(".nnet"):
-        return Model(str(path), read_nnet(path))
+        return Model(str(path), read_nnet(path, nnet_units))
     data = read_bytes(path)
     try:
         model = proto.ModelProto.FromString(data)

@@ -1,10 +1,14 @@
 """The `.nnet` text format for fully connected ReLU networks, converted to ONNX."""
 
+from typing import Literal
+
 import numpy as np
 
 from polypath.model.schema import proto, to_tensor, value_info
 from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
+
+NnetUnits = Literal["raw", "normalised"]
 
 
 class _Lines:
@@ -41,7 +45,7 @@ class _Lines:
         return values.astype(np.float32)
 
 
-def read_nnet(path: FilePath) -> "proto.ModelProto":
+def read_nnet(path: FilePath, units: NnetUnits | None = None) -> "proto.ModelProto":
     """The network on normalised inputs and outputs, as VNN-COMP converts it.
 
     The header's input limits, means and ranges are not applied.

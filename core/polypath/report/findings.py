@@ -11,7 +11,7 @@ import numpy as np
 
 from polypath.report.table import NOTHING, Table, number, percent
 from polypath.robustness.accuracy import accuracy, best_models, grouped, is_proved, reach
-from polypath.robustness.study import Finding
+from polypath.robustness.finding import Finding
 
 # The fields to show, if a finding has them, and which way each may be rounded.
 _SHOWN = {

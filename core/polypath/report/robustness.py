@@ -11,7 +11,7 @@ from polypath.report.chart import Chart, Series
 from polypath.report.page import Page, check_report
 from polypath.report.table import Table, number
 from polypath.robustness.accuracy import accuracy, grouped, is_proved, reach
-from polypath.robustness.study import Finding
+from polypath.robustness.finding import Finding
 from polypath_specs.files import FilePath
 
 _COUNTEREXAMPLES = 24  # shown for each model

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from polypath.robustness.study import Finding
+from polypath.robustness.finding import Finding
 
 Key = TypeVar("Key")
 

@@ -18,18 +18,10 @@ from polypath.resources import Budget
 from polypath.result import Variable
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case, Classifier
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import finite
-from polypath.robustness.study import (
-    Finding,
-    Measure,
-    Models,
-    Options,
-    prepare,
-    registry_of,
-    require,
-    steps_of,
-    study,
-)
+from polypath.robustness.study import Measure, registry_of, steps_of, study
 from polypath_specs import InputError
 
 

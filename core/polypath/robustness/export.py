@@ -8,7 +8,7 @@ import numpy as np
 from polypath.data import Dataset
 from polypath.data.images import encode_png
 from polypath.robustness.classifier import Classifier
-from polypath.robustness.study import Finding
+from polypath.robustness.finding import Finding
 from polypath_specs import Property
 from polypath_specs.files import FilePath, blaming, new_folder
 

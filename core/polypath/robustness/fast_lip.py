@@ -14,17 +14,10 @@ from polypath.data import Inputs
 from polypath.graph import Activation, Graph, Linear, Operator
 from polypath.resources import Budget
 from polypath.robustness.classifier import Case
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import (
-    Finding,
-    Measure,
-    Models,
-    Options,
-    prepare,
-    require,
-    steps_of,
-    study,
-)
+from polypath.robustness.study import Measure, steps_of, study
 from polypath.task import DomainStage, checked_bound
 
 

@@ -18,16 +18,9 @@ from polypath.result import Variable
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case
 from polypath.robustness.export import export_instances
-from polypath.robustness.study import (
-    Finding,
-    Measure,
-    Models,
-    Options,
-    prepare,
-    require,
-    steps_of,
-    study,
-)
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Models, Options, prepare, require
+from polypath.robustness.study import Measure, steps_of, study
 from polypath_specs.files import FilePath
 
 Norm = Literal["inf", "2", "1"]

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from polypath.api import Networks, load_models, machine_budget, numerics
+from polypath.api import machine_budget, numerics
 from polypath.arrays import HOST, open_device
 from polypath.binding import bind
 from polypath.bounds import Box, propagate
@@ -17,22 +17,15 @@ from polypath.chain import ChainSpec, Step, run_chain
 from polypath.compiler import compile_disjuncts
 from polypath.data import Inputs
 from polypath.graph import Graph
+from polypath.loading import Networks, load_models
 from polypath.problem import Problem
 from polypath.resources import Budget
 from polypath.result import Variable
 from polypath.robustness.classifier import Case, signed_sums
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import (
-    Finding,
-    Measure,
-    Models,
-    Options,
-    prepare,
-    registry_of,
-    require,
-    steps_of,
-    study,
-)
+from polypath.robustness.study import Measure, registry_of, steps_of, study
 from polypath.task import DomainStage, Task
 from polypath_specs import Disjuncts, InputError, normal_form
 from polypath_specs.normal_form import Form, signed

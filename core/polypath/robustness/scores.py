@@ -15,18 +15,10 @@ from polypath.graph import Graph
 from polypath.resources import Budget
 from polypath.robustness import weibull
 from polypath.robustness.classifier import Case, Classifier
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import ATTACK, Distances, finite, norm_name
-from polypath.robustness.study import (
-    Finding,
-    Measure,
-    Models,
-    Options,
-    prepare,
-    require,
-    steps_of,
-    study,
-    winner,
-)
+from polypath.robustness.study import Measure, steps_of, study, winner
 from polypath.robustness.transforms import Transform, read_transform
 
 _RADII = {"inf": 0.1, "2": 3.0, "1": 30.0}  # the authors', for pixels from 0 to 1

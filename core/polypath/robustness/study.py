@@ -3,79 +3,22 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from polypath.api import installed_plugins, machine_budget, numerics
 from polypath.arrays import HOST
 from polypath.chain import ChainSpec, Step, read_chain
-from polypath.data import Dataset, Inputs, Labels, Picture, fit, model_shapes, read_inputs
+from polypath.data import Dataset, Picture
 from polypath.executors import Cluster, Executor, Lost, one_core_each
-from polypath.model.sources import ModelSource, as_model
 from polypath.registry import Registry
 from polypath.resources import Budget
-from polypath.robustness.classifier import Case, Classifier, input_shape, normalising
-from polypath_specs import InputError
-
-Models = ModelSource | Sequence[ModelSource]
-
-
-class Options(TypedDict, total=False):
-    """The keywords that all measures take. docs/robustness.md describes them."""
-
-    labels: Labels | None
-    argmin: bool
-    clip: tuple[float, float] | None
-    mean: float | Sequence[float] | None
-    std: float | Sequence[float] | None
-    limit: int | None
-    cores: int | None
-    device: str
-    cluster: str | None
-    registry: Registry | None
-    progress: (
-        Callable[[Any, int, int], None] | None
-    )  # a finding, how many are done, and of how many
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """What was measured on one input. What could not be measured is None."""
-
-    model: str
-    index: int
-    input: str  # its file, or its index again
-    label: int | None = None
-    label_name: str | None = None
-    predicted: int | None = None
-    misclassified: bool = False
-    counterexample_class: int | None = None
-    rests_on: tuple[str, ...] = ()
-    note: str = ""
-    seconds: float = 0.0
-    original: np.ndarray | None = field(
-        default=None, repr=False, compare=False
-    )  # in the model's shape and type
-    counterexample: np.ndarray | None = field(default=None, repr=False, compare=False)
-    picture: Picture | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def bracket(self) -> tuple[float, float]:
-        """The size up to which the label is proved to hold, and that of the counterexample."""
-        return 0.0, math.inf
-
-    def as_json(self) -> dict[str, Any]:
-        """Without the inputs themselves. JSON has no infinity, so that becomes null."""
-        return {f.name: _plain(getattr(self, f.name)) for f in fields(self) if f.repr}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return list(map(_plain, value.tolist()))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+from polypath.robustness.classifier import Case, Classifier
+from polypath.robustness.finding import Finding
+from polypath.robustness.preparation import Options, require
 
 
 @dataclass(frozen=True)
@@ -87,6 +30,8 @@ class Measure(ABC):
 
     def check(self, classifier: Classifier, dataset: Dataset) -> None:
         """Refuse what it cannot measure, before any work is done."""
+        with numerics():
+            classifier.check(dataset.values[:3])
         name, classes = classifier.model.source, classifier.graph.outputs
         dataset.check_classes(classes, name)
         require(classes > 1 or not self.classifies, name, "two or more outputs", classes)
@@ -104,50 +49,6 @@ def registry_of(options: Options) -> Registry:
 
 def steps_of(chain: ChainSpec, options: Options) -> list[Step]:
     return read_chain(chain, registry_of(options))
-
-
-def require(condition: bool, name: str, expected: str, value: object) -> None:
-    if not condition:
-        raise InputError(name, f"expected {expected}, not {value}")
-
-
-def _by_channel(name: str, given: Any, dataset: Dataset) -> np.ndarray:
-    """(inputs,) from one number, or one for each channel or each input."""
-    numbers, spread = np.ravel(np.asarray(given, float)), np.zeros(dataset.values.shape[1])
-    require(bool(np.isfinite(numbers).all()), name, "finite numbers", given)
-    require(name == "mean" or numbers.min() > 0, name, "positive numbers", given)
-    if dataset.picture and len(numbers) == dataset.picture.places.shape[2]:
-        spread[dataset.picture.places] = numbers
-        return spread
-    require(len(numbers) in (1, len(spread)), name, "one number, or one for each channel", given)
-    return spread + numbers
-
-
-def prepare(models: Models, inputs: Inputs, options: Options) -> list[tuple[Classifier, Dataset]]:
-    """Each model, compiled and checked, with the inputs as it takes them."""
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    clip, mean, std = options.get("clip"), options.get("mean"), options.get("std")
-    require(not clip or -math.inf < clip[0] < clip[1] < math.inf, "clip", "LOW below HIGH", clip)
-    source = read_inputs(inputs, options.get("labels"), options.get("limit"))
-    shapes, prepared = model_shapes(source), []
-    names: set[str] = set()
-    for number, given in enumerate(models if isinstance(models, list | tuple) else [models], 1):
-        model = as_model(given, [[shape] for shape in shapes])
-        if model.source in names:
-            model = replace(model, source=f"{model.source} ({number})")
-        names.add(model.source)
-        shape = input_shape(model, shapes)
-        dataset = fit(source, shape, model.source, clip, options.get("limit"))
-        if mean is not None or std is not None:
-            shift = _by_channel("mean", 0 if mean is None else mean, dataset)
-            scale = _by_channel("std", 1 if std is None else std, dataset)
-            model = normalising(model, shift.reshape(shape), scale.reshape(shape))
-        classifier = Classifier(model, shape, options.get("argmin", False), options.get("registry"))
-        with numerics():
-            classifier.check(dataset.values[:3])
-        prepared.append((classifier, dataset))
-    return prepared
 
 
 @dataclass(frozen=True)
@@ -231,6 +132,7 @@ def study(
             model=classifier.model.source,
             index=index,
             input=dataset.names[index],
+            is_labelled=dataset.labels is not None,
             label_name=dataset.folders[found["label"]] if named else None,
             original=values.astype(classifier.dtype).reshape(classifier.shape),
             picture=dataset.picture,

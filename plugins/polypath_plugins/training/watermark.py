@@ -219,7 +219,7 @@ def fidelity(
     import numpy as np
 
     from polypath.report import Table, number
-    from polypath.robustness.study import prepare
+    from polypath.robustness.preparation import prepare
     from polypath_plugins.training.fidelity import bound_difference
 
     if not math.isfinite(epsilon):
