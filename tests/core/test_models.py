@@ -6,9 +6,10 @@ import pytest
 
 import polypath
 from polypath import InputError
-from support import RELU, model, node, plugin, query
+from polypath.model.files import read_model
+from support import RELU, model, node, outputs_of, plugin, query
 
-NNET = "// |x| + 0.5\n2,1,1,2,\n1,2,1,\n0,\n-9,\n9,\n5,5,\n3,3,\n1.0,\n-1.0,\n0,\n0,\n1,1,\n0.5,\n"
+NNET = "// |x| + 0.5\n2,1,1,2,\n1,2,1,\n0,\n-9,\n9,\n0,0,\n1,1,\n1.0,\n-1.0,\n0,\n0,\n1,1,\n0.5,\n"
 GEMM = [node("Gemm", "X,W,B", name="dense")]
 WEIGHTS = {"W": np.full((2, 1), 1.5), "B": [0.25]}
 TWO = query([(0, 1), (0, 1)], "(>= Y_0 3.2)")
@@ -26,6 +27,46 @@ def test_nnet(files, text, name):
             polypath.verify(files.write(query([(-2, 1)], f"(>= Y_0 {limit})")), path).verdict
             == verdict
         )
+
+
+def nnet_outputs(path, units, points):
+    return outputs_of(read_model(path, units).proto, np.array(points)[:, None]).ravel().tolist()
+
+
+def test_a_nnet_header_that_normalises_needs_its_units_said(files):
+    path = files.write(NNET.replace("0,0,\n1,1,", "1,10,\n2,4,"), "net.nnet")
+    with pytest.raises(InputError, match=r"ambiguous.*--nnet-units raw"):
+        polypath.verify(files.write(query([(0, 1)], "")), path)
+    assert nnet_outputs(path, "normalised", [-20, 3]) == [20.5, 3.5]
+    # 4 (|(clip(x, -9, 9) - 1) / 2| + 0.5) + 10
+    assert nnet_outputs(path, "raw", [-20, 3, 20]) == [32, 16, 28]
+    (found,) = polypath.input_bounds(path, [8.0], 4, nnet_units="raw")
+    assert [*found.lower, *found.upper] == pytest.approx([18, 28], abs=1e-4)
+    with pytest.raises(InputError, match="expected raw or normalised"):
+        read_model(path, "normalized")
+
+
+def test_a_nnet_header_that_only_has_limits_is_applied(files):
+    path = files.write(NNET, "net.nnet")
+    assert nnet_outputs(path, None, [-20, 3]) == [9.5, 3.5]
+    assert nnet_outputs(path, "normalised", [-20, 3]) == [20.5, 3.5]
+
+
+def test_a_nnet_header_may_limit_some_inputs_only(files):
+    text = "1,2,1,2,\n2,1,\n0,\n0,-3.4028235e+38,\ninf,1,\n0,0,0,\n1,1,1,\n1,1,\n0,\n"
+    (found,) = polypath.input_bounds(files.write(text, "net.nnet"), [0.0, 0.0], 2)
+    assert [*found.lower, *found.upper] == pytest.approx([-2, 3], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("1,\n2,", "expected 2 numbers for the header's means"), ("0,0,\n0,1,", "no range 0")],
+)
+def test_a_bad_nnet_header_matters_only_if_it_is_applied(files, header, message):
+    path = files.write(NNET.replace("0,0,\n1,1,", header), "net.nnet")
+    assert nnet_outputs(path, "normalised", [3]) == [3.5]
+    with pytest.raises(InputError, match=message):
+        read_model(path, "raw")
 
 
 @pytest.mark.parametrize(

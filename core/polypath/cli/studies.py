@@ -17,6 +17,7 @@ from polypath.cli.options import (
     Inputs,
     Labels,
     Limit,
+    NnetUnits,
     Report,
     numbers,
 )
@@ -44,6 +45,7 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
         mean: _Numbers = None,
         std: _Numbers = None,
         limit: Limit = None,
+        nnet_units: NnetUnits = None,
         cores: Cores = None,
         device: Device = "cpu",
         cluster: Cluster = None,
@@ -61,7 +63,7 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
         if report:
             check_report(report)
         own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
-        own |= {"cores": cores, "device": device, "cluster": cluster}
+        own |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
         own |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)

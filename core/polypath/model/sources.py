@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Union
 
 from polypath.model.files import Model, checked_model, read_model
+from polypath.model.nnet import NnetUnits
 from polypath.model.schema import proto
 from polypath_specs import InputError
 from polypath_specs.files import FilePath
@@ -23,12 +24,16 @@ def is_module(source: object) -> bool:
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
 
-def as_model(source: Any, shapes: Sequence[Sequence[tuple[int, ...]]] = ()) -> Model:
+def as_model(
+    source: Any,
+    shapes: Sequence[Sequence[tuple[int, ...]]] = (),
+    nnet_units: NnetUnits | None = None,
+) -> Model:
     """A module is exported with the first of these sets of input shapes that it accepts."""
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
-        return read_model(source)
+        return read_model(source, nnet_units)
     if isinstance(source, proto.ModelProto):
         copy = proto.ModelProto.FromString(source.SerializeToString())
         return checked_model(source.graph.name or "model", copy)

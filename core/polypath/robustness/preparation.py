@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from polypath.data import Dataset, Inputs, Labels, fit, model_shapes, read_inputs
+from polypath.model.nnet import NnetUnits
 from polypath.model.sources import ModelSource, as_model
 from polypath.registry import Registry
 from polypath.robustness.classifier import Classifier, input_shape, normalising
@@ -25,6 +26,7 @@ class Options(TypedDict, total=False):
     mean: float | Sequence[float] | None
     std: float | Sequence[float] | None
     limit: int | None
+    nnet_units: NnetUnits | None
     cores: int | None
     device: str
     cluster: str | None
@@ -61,7 +63,7 @@ def prepare(models: Models, inputs: Inputs, options: Options) -> list[tuple[Clas
     shapes, prepared = model_shapes(source), []
     names: set[str] = set()
     for number, given in enumerate(models if isinstance(models, list | tuple) else [models], 1):
-        model = as_model(given, [[shape] for shape in shapes])
+        model = as_model(given, [[shape] for shape in shapes], options.get("nnet_units"))
         if model.source in names:
             model = replace(model, source=f"{model.source} ({number})")
         names.add(model.source)
