@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from polypath.arrays import is_out_of_memory
 from polypath.graph import RELU
 from polypath.options import configure, defaults, require
 from polypath.problem import Problem
-from polypath.registry import Entry, PluginError, Registry
+from polypath.registry import BUILT_IN, Entry, PluginError, Registry, origin_of
 from polypath.resources import Budget, OutOfTime
 from polypath.result import Result, StageReport, Variable
 from polypath.task import Declined, DomainStage, Stage, Task
@@ -62,7 +63,7 @@ class Limits:
 @dataclass(frozen=True)
 class Step:
     name: str
-    plugin: str
+    plugin: str  # of the stage, or of a domain or rule that a built-in stage was given
     stage: Stage
     limits: Limits
 
@@ -111,12 +112,21 @@ def _steps(items: Sequence[Any], source: str, registry: Registry) -> list[Step]:
 
 def _step(name: str, kind: str, entry: Entry, options: dict[str, Any], registry: Registry) -> Step:
     limits = {key: options.pop(key) for key in defaults(Limits) if key in options}
-    made = configure(entry.load(), options, registry.make)
+    plugins = [entry.plugin]
+
+    def make(part: str, choice: Any) -> Any:
+        component = registry.make(part, choice)
+        chosen = choice if isinstance(choice, str) else choice["name"]
+        plugins.append(registry.find(chosen, part)[1].plugin)
+        return component
+
+    made = configure(entry.load(), options, make)
     method = "bound" if kind == "domains" else "run"
     if not callable(getattr(made, method, None)):
         raise PluginError(entry.plugin, f"{name!r} has no method {method}")
     stage = DomainStage(made) if kind == "domains" else made
-    return Step(name, entry.plugin, stage, configure(Limits, limits, registry.make))
+    plugin = " or ".join(dict.fromkeys(p for p in plugins if p != BUILT_IN)) or BUILT_IN
+    return Step(name, plugin, stage, configure(Limits, limits, registry.make))
 
 
 def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = None) -> Result:
@@ -139,9 +149,10 @@ def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = Non
 
         report("")
         task.budget, task.report = step.limits.allot(budget), report
-        if failure := _run_step(step, task):
-            failures.append(failure)
-        reports.append(StageReport(step.name, time.monotonic() - start, len(task.open), notes[0]))
+        failure, trace = _run_step(step, task)
+        failures += [failure] * bool(failure)
+        seconds = time.monotonic() - start
+        reports.append(StageReport(step.name, seconds, len(task.open), notes[0], failure, trace))
         tell(step.name, reports[-1])
         if task.witness:
             return Result("sat", task.witness, step.name, stages=tuple(reports))
@@ -157,8 +168,8 @@ def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = Non
     )
 
 
-def _run_step(step: Step, task: Task) -> str | None:
-    """Says what went wrong, if anything did. A stage that fails has proved nothing."""
+def _run_step(step: Step, task: Task) -> tuple[str, str]:
+    """What went wrong, if anything did, and its traceback. A stage that fails has proved nothing."""
     before = task.snapshot()
     try:
         step.stage.run(task)
@@ -172,8 +183,9 @@ def _run_step(step: Step, task: Task) -> str | None:
         task.restore(before)
         cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {error!r}"
         task.report(cause)
-        return f"stage {step.name} of plugin {step.plugin} {cause}"
-    return None
+        place = f"at {origin_of(error)} (--json shows the traceback)"
+        return f"stage {step.name} of plugin {step.plugin} {cause} {place}", traceback.format_exc()
+    return "", ""
 
 
 def _by_rounding(task: Task) -> tuple[Variable, ...] | None:

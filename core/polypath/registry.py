@@ -1,8 +1,10 @@
 """Finding the installed plugins, and looking up what they offer."""
 
 import difflib
+import functools
 import pkgutil
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import entry_points
@@ -12,8 +14,10 @@ import pluggy
 
 from polypath import hooks
 from polypath.options import configure
+from polypath.resources import OutOfTime
 from polypath_specs import InputError
 
+BUILT_IN = "builtin"
 KINDS = [name.removeprefix("polypath_") for name in vars(hooks) if name.startswith("polypath_")]
 
 
@@ -97,7 +101,40 @@ class Registry:
 
     @cached_property
     def lowerings(self) -> dict[str, Any]:
-        rules = {name: entry.target for name, entry in self.entries["lowerings"].items()}
+        rules = {}
+        for name, entry in self.entries["lowerings"].items():
+            rules[name] = _blamed(entry.target, name, entry.plugin)
         for name, entry in self.entries["activations"].items():
-            rules[name] = lambda node, x, make=entry.target: x.apply(make(**node.attributes))
+            rules[name] = _blamed(functools.partial(_apply, entry.target), name, entry.plugin)
         return rules
+
+
+def _apply(make: Callable[..., Any], node: Any, x: Any) -> Any:
+    return x.apply(make(**node.attributes))
+
+
+def _blamed(rule: Callable[..., Any], operator: str, plugin: str) -> Callable[..., Any]:
+    """A ValueError says that the model is at fault. Any other exception is the rule's own."""
+    if plugin == BUILT_IN:  # these leave it to NumPy to notice shapes that do not fit
+        return rule
+
+    @functools.wraps(rule)
+    def guarded(*arguments: Any) -> Any:
+        try:
+            return rule(*arguments)
+        except (ValueError, MemoryError, OutOfTime):
+            raise
+        except Exception as error:
+            message = f"its rule for {operator} failed: {error!r} at {origin_of(error)}"
+            raise PluginError(plugin, message) from error
+
+    return guarded
+
+
+def origin_of(error: BaseException) -> str:
+    """The file and line at which an exception left the code of a third party, or else arose."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    ours = ("polypath", "polypath_plugins", "polypath_specs", "numpy")
+    theirs = [f for f in frames if f[0].f_globals.get("__name__", "").split(".")[0] not in ours]
+    frame, line = (theirs or frames)[-1]
+    return f"{frame.f_code.co_filename}:{line}"

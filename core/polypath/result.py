@@ -30,6 +30,8 @@ class StageReport:
     seconds: float
     open_disjuncts: int  # after the stage
     note: str = ""
+    failure: str = ""  # in one line, if the stage raised an exception
+    traceback: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Result:
     stages: tuple[StageReport, ...] = ()
     seconds: float = 0.0
     query_version: str = ""
+    arithmetic: str = ""  # after `unsat`: "real", or the float types whose rounding is covered
+
+    def __bool__(self) -> bool:
+        """`assert verify(...)` would pass on any verdict."""
+        raise TypeError('a Result is neither true nor false; test result.verdict == "unsat"')
 
     def assignment(self) -> str:
         """The witness as the VNN-LIB standard prints it."""

@@ -1,7 +1,6 @@
 """Building the table of bounds, from the scanner's runs and from single comparisons."""
 
 import bisect
-import functools
 import itertools
 import math
 import re
@@ -45,7 +44,12 @@ class TableBuilder:
         self._columns = [self._convert(block) for block in self._blocks]
         self._starts = [0, *itertools.accumulate(len(columns[0]) for columns in self._columns)]
         self._added: list[tuple[int, int, Fraction]] = []
-        self._numbers = functools.lru_cache(1)(lambda block: _words(self._blocks[block])[2::3])
+        self._last: tuple[int, list[str]] = (-1, [])  # a block, and the numbers in it
+
+    def _numbers(self, block: int) -> list[str]:
+        if (last := self._last)[0] != block:
+            last = self._last = block, _words(self._blocks[block])[2::3]
+        return last[1]
 
     def _convert(self, block: str) -> tuple[np.ndarray, ...]:
         words = _words(block)
