@@ -108,10 +108,12 @@ class Files:
             else self.write(network)
         )
 
-    def verify(self, text, network, **options):
-        return polypath.verify(
-            self.write(text), self.networks(network), **{"timeout": 30} | options
-        )
+    def verify(self, text, network, overruled=False, **options):
+        """onnxruntime's last word would hide an unsound bound, so a test has to expect it."""
+        options = {"timeout": 30} | options
+        result = polypath.verify(self.write(text), self.networks(network), **options)
+        assert overruled or result.decided_by != "onnxruntime"
+        return result
 
     def problem(self, text, network, **options):
         return polypath.load_problem(self.write(text), self.networks(network), **options)

@@ -41,6 +41,7 @@ CHAINS: list[list[Any]] = [
     ["interval", {"name": "hidden-split", "subproblems": 100}, "neuron-split"],
     ["deeppoly", "slopes", "input-split", "exact"],
 ]
+OVERRULED = "the property holds over the reals"
 KINDS = ("plain", "scaled", "cancelling", "point", "needle", "twins")
 
 
@@ -146,6 +147,8 @@ def trial(seed: tuple[int, int], seconds: float = 0.15) -> list[Outcome]:
                     parse_query(text), model, chain=chain, timeout=seconds, cores=1
                 )
                 verdict = "crash" if "failed" in result.reason else result.verdict
+                # A proof that onnxruntime has overruled is still held against the oracle.
+                verdict = "unsat" if result.reason.startswith(OVERRULED) else verdict
                 detail = result.reason
             except Exception as error:
                 verdict, detail = "crash", repr(error)

@@ -17,8 +17,8 @@ from polypath.options import configure, defaults, require
 from polypath.problem import Problem
 from polypath.registry import BUILT_IN, Entry, PluginError, Registry, origin_of
 from polypath.resources import Budget, OutOfTime
-from polypath.result import Result, StageReport, Variable
-from polypath.task import Declined, DomainStage, Stage, Task
+from polypath.result import Result, StageReport
+from polypath.task import Abandoned, Declined, DomainStage, Stage, Task
 from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
 
@@ -156,12 +156,12 @@ def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = Non
         tell(step.name, reports[-1])
         if task.witness:
             return Result("sat", task.witness, step.name, stages=tuple(reports))
+        if task.abandoned and not len(task.open):
+            break
         if task.decided:
             return Result(
                 "unsat", (), step.name, tuple(sorted(task.rests_on)), stages=tuple(reports)
             )
-    if not budget.expired() and task.stuck and (witness := _by_rounding(task)):
-        return Result("sat", witness, reports[-1].name, stages=tuple(reports))
     reason = "; ".join([*dict.fromkeys(failures), _why_open(task, budget)])
     return Result(
         "timed-out" if budget.expired() else "unknown", reason=reason, stages=tuple(reports)
@@ -169,10 +169,15 @@ def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = Non
 
 
 def _run_step(step: Step, task: Task) -> tuple[str, str]:
-    """What went wrong, if anything did, and its traceback. A stage that fails has proved nothing."""
+    """Any failure, and its traceback. A stage that fails has proved nothing."""
     before = task.snapshot()
     try:
-        step.stage.run(task)
+        while len(task.open):
+            try:
+                step.stage.run(task)
+                break
+            except Abandoned:  # it starts again on the other disjuncts
+                task.memory.clear()
     except OutOfTime:
         pass
     except Declined as reason:
@@ -188,18 +193,20 @@ def _run_step(step: Step, task: Task) -> tuple[str, str]:
     return "", ""
 
 
-def _by_rounding(task: Task) -> tuple[Variable, ...] | None:
-    """Within rounding error of a tie, the model may violate what the graph does not."""
-    for disjunct in task.open[:4]:
-        region = task.problem.region(task.problem.disjuncts.box[[disjunct]])
-        for point in (region.middle, region.lower, region.upper):
-            if witness := task.problem.replay(disjunct, point[0]):
-                return witness
-    return None
+def _is_tied(task: Task) -> bool:
+    """Whether a point has shown that an open disjunct all but holds."""
+    for miss in task.misses:
+        limit = task.problem.disjuncts.limit[miss.disjunct]
+        size = 1 + np.abs(limit[np.isfinite(limit)]).max(initial=0)
+        if miss.disjunct in task.open and miss.violation < 1e-4 * size:
+            return True
+    return False
 
 
 def _why_open(task: Task, budget: Budget) -> str:
     problem = task.problem
+    if task.abandoned and not len(task.open):
+        return next(iter(task.abandoned.values()))
     left = f"{len(task.open):,} of {len(problem.disjuncts):,} disjuncts are still open"
     region = problem.region(np.unique(problem.disjuncts.box[task.open]))
     unbounded = np.flatnonzero(np.isinf(region.upper - region.lower).any(0))
@@ -207,6 +214,6 @@ def _why_open(task: Task, budget: Budget) -> str:
         return f"{left}: {problem.name_of(unbounded[0])} is unbounded; bound it on both sides"
     if budget.expired():
         return f"{left}; try a longer --timeout"
-    if task.stuck:
+    if task.stuck and _is_tied(task):
         return f"{left}: the property is within rounding error of failing; try a small margin"
     return f"{left} after the last stage; try --chain default, which goes on to a complete search"

@@ -66,7 +66,8 @@ def compile_disjuncts(
     if not possible.all():
         kept = np.flatnonzero(possible)
         disjuncts, replay.disjuncts = disjuncts.select(kept), original.select(kept)
-    return QueryProblem(graph, disjuncts, replay, forms)
+    declared = tensor.builder.graph(concatenate(variables, 0))
+    return QueryProblem(graph, disjuncts, replay, forms, declared)
 
 
 def _first_box(disjuncts: Disjuncts) -> np.ndarray:

@@ -8,11 +8,21 @@ from dataclasses import replace
 import numpy as np
 
 from polypath import rounding
-from polypath.graph import Sparse
-from polypath.model.tensor import Tensor, concatenate
+from polypath.graph import Graph, Linear, Sparse
+from polypath.model.tensor import Builder, Tensor, concatenate
 from polypath_specs import Disjuncts, Query
 from polypath_specs.normal_form import Form, round_up, signed
-from polypath_specs.query import GREATER, LESS, And, Comparison, Formula, Monomial, Or, Polynomial
+from polypath_specs.query import (
+    GREATER,
+    LESS,
+    And,
+    Comparison,
+    Formula,
+    Inexact,
+    Monomial,
+    Or,
+    Polynomial,
+)
 
 
 def lower_forms(
@@ -39,14 +49,21 @@ def lower_forms(
                     return len(set(places // order.shape[-1])) == 1
         return False
 
-    groups: dict[_Forms, dict[int, Polynomial]] = {written: {}, logits: {}}
+    groups: dict[_Forms, dict[int, Polynomial | Inexact]] = {written: {}, logits: {}}
     choices = {number: form for number, form in enumerate(forms) if isinstance(form, Or)}
     for number, form in enumerate(forms):
         if not isinstance(form, Or):
             groups[logits if is_on_logits(number) else written][number] = form
-    parts = [own.polynomials(list(group.values())) for own, group in groups.items() if group]
+    parts = [own.sides(list(group.values())) for own, group in groups.items() if group]
     parts += map(written.violation, choices.values())
     return concatenate(parts, 0)[np.argsort([*groups[written], *groups[logits], *choices])]
+
+
+def forms_graph(query: Query, forms: Sequence[Form], disjuncts: Disjuncts) -> Graph:
+    """From the values of all the query's variables to those of its forms."""
+    values = Builder(query.size).tensor(0)
+    tensors = [values[declaration.variables] for declaration in query.declarations]
+    return values.builder.graph(lower_forms(query, forms, disjuncts, tensors))
 
 
 class _Forms:
@@ -63,12 +80,22 @@ class _Forms:
         parts = [self.tensors[k][numbers[owners == k] - self.starts[k]] for k in np.unique(owners)]
         return concatenate(parts, 0)[np.argsort(np.argsort(owners, kind="stable"))]
 
-    def polynomials(self, polynomials: Sequence[Polynomial]) -> Tensor:
+    def sides(self, sides: Sequence[Polynomial | Inexact]) -> Tensor:
+        exact = self.polynomials([s.polynomial if isinstance(s, Inexact) else s for s in sides])
+        if not (ceilings := [side.ceiling for side in sides if isinstance(side, Inexact)]):
+            return exact
+        values, matrix = self.matrix([s.error if isinstance(s, Inexact) else () for s in sides])
+        # A node's drift is relative to the sizes of its products. These two cancel, and leave that.
+        source, zeros = values.node(), np.zeros(len(sides))
+        terms = ((source, matrix), (source, matrix.map(np.negative)))
+        error = Linear(terms, zeros, zeros, drift=0.5 + rounding.gamma(0), ceiling=min(ceilings))
+        return exact + values.builder.tensor(values.builder.add(error))
+
+    def matrix(self, polynomials: Sequence[Polynomial]) -> tuple[Tensor, Sparse]:
+        """The values of all their monomials, and the factors that each polynomial gives them."""
         monomials: list[Monomial] = sorted(
             {monomial for terms in polynomials for monomial, _ in terms}, key=lambda m: (len(m), m)
         )
-        if not monomials:
-            return self.tensors[0].builder.constant(np.zeros(len(polynomials)))
         parts = []
         for degree in sorted(set(map(len, monomials))):
             operands = np.array([monomial for monomial in monomials if len(monomial) == degree]).T
@@ -76,12 +103,15 @@ class _Forms:
         values, column = concatenate(parts, 0), {m: i for i, m in enumerate(monomials)}
         terms = [(i, column[m], c) for i, terms in enumerate(polynomials) for m, c in terms]
         rows, columns, factors = zip(*terms, strict=True)
-        weights = np.array(factors, float)
-        matrix = Sparse(
-            (np.array(rows), np.array(columns), weights), (len(polynomials), values.size)
-        )
+        entries = (np.array(rows), np.array(columns), np.array(factors, float))
+        return values, Sparse(entries, (len(polynomials), values.size))
+
+    def polynomials(self, polynomials: Sequence[Polynomial]) -> Tensor:
+        if not any(polynomials):
+            return self.tensors[0].builder.constant(np.zeros(len(polynomials)))
+        values, matrix = self.matrix(polynomials)
         result = values.mix(matrix)
-        if any(weight != factor for weight, factor in zip(weights.tolist(), factors, strict=True)):
+        if any(float(factor) != factor for terms in polynomials for _, factor in terms):
             expression = result.flat()
             expression = replace(expression, drift=expression.drift + rounding.gamma(0))
             return Tensor(result.builder, expression, result.index)
@@ -90,7 +120,7 @@ class _Forms:
     def violation(self, formula: Formula) -> Tensor:
         """(1,) a value that is at most zero wherever the formula holds."""
         if isinstance(formula, Comparison):
-            return self.polynomials([formula.polynomial]) - round_up(formula.limit)
+            return self.sides([formula.side]) - round_up(formula.limit)
         if isinstance(formula, range):
             table, sides = self.query.bounds, []
             for atom in formula:

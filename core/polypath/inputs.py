@@ -35,7 +35,7 @@ class Inputs:
 
     def project(self, values: np.ndarray) -> np.ndarray:
         """The opposite of `restore`."""
-        return (values - np.append(values, 0)[self.anchor])[self.free]
+        return (values - np.where(self.anchor < 0, 0, values[..., self.anchor]))[..., self.free]
 
 
 def reduce_inputs(

@@ -59,6 +59,10 @@ class Problem:
     def name_of(self, graph_input: int) -> str:
         return f"input {graph_input}"
 
+    def why_unconfirmed(self, disjunct: int, failures: int) -> str:
+        """After so many points that the graph accepts and the model does not: any cause to stop."""
+        return ""
+
     def exactly(self, disjunct: int) -> tuple[np.ndarray, np.ndarray, list[Row]]:
         """Its box and its rows, in rational numbers."""
         table, box = self.disjuncts, self.disjuncts.box[disjunct]

@@ -7,9 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from polypath.graph import Graph
 from polypath.problem import Problem, Row
 from polypath.witness import Replay
 from polypath_specs.normal_form import Form, signed, written_limits
+from polypath_specs.query import Polynomial
+
+_THIN = 2.0**-22  # a range this narrow, relative to its ends, holds a few float32 numbers at most
+_PATIENCE = 500  # near solutions of an equality that are replayed in vain
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class QueryProblem(Problem):
 
     replay: Replay
     forms: Sequence[Form]  # what each output stands for
+    declared: Graph  # from the same inputs to all the query's variables
 
     @property
     def variables(self) -> int:
@@ -37,6 +43,38 @@ class QueryProblem(Problem):
         limit = np.where(np.array(own)[table.form], table.limit, np.inf)
         kept = np.isfinite(limit).any(1).all()
         return replace(self, disjuncts=replace(table, limit=limit)) if kept else None
+
+    def why_unconfirmed(self, disjunct: int, failures: int) -> str:
+        """An equality leaves no room for rounding, so a search on it could go on for ever."""
+        table = self.disjuncts
+        rows = zip(table.form[disjunct].tolist(), table.limit[disjunct].tolist(), strict=True)
+        limits: dict[Form, float] = {}
+        for number, limit in rows:
+            limits[self.forms[number]] = min(limit, limits.get(self.forms[number], np.inf))
+        for form, most in limits.items():
+            if not isinstance(form, tuple) or not form:
+                continue
+            least = -limits.get(tuple((monomial, -factor) for monomial, factor in form), np.inf)
+            if not most - least <= _THIN * max(abs(least), abs(most)) < np.inf:
+                continue
+            advice = "allow a small tolerance in its place"
+            if name := self._beyond_its_type(form, least, most):
+                return f"no input meets the equality on {name}; {advice}"
+            if failures > _PATIENCE:
+                return f"no input was found that meets an equality exactly; {advice}"
+        return ""
+
+    def _beyond_its_type(self, form: Polynomial, least: float, most: float) -> str:
+        """If the form is one variable whose type has no number in this range, that in words."""
+        ((variable, *more), factor), *others = form
+        dtype = self.replay.dtype_of(variable)
+        if more or others or dtype is None or dtype.itemsize == 8 or dtype.kind != "f":
+            return ""
+        nearest, query = float(dtype.type(least / 2 + most / 2)), self.replay.query
+        if least <= nearest <= most or query.is_typed:
+            return ""
+        number = float(factor) * (least / 2 + most / 2)
+        return f"{query.name_of(variable)}, as no {dtype} number is {number:.12g}"
 
     @cached_property
     def _written(self) -> dict[tuple[Form, float], Fraction]:

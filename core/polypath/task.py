@@ -1,8 +1,9 @@
 """The open part of a problem, as the stages of a chain hand it on."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,12 +21,26 @@ from polypath.bounds import (
 )
 from polypath.graph import Graph
 from polypath.problem import Problem
-from polypath.resources import Budget
+from polypath.resources import Budget, OutOfTime
 from polypath.result import Variable
+
+_MISSES = 4  # that are kept
 
 
 class Declined(Exception):
     """Raised by a stage that does not suit the problem. Its text says why."""
+
+
+class Abandoned(OutOfTime):
+    """Interrupts a stage, as one of its disjuncts can be neither refuted nor confirmed."""
+
+
+class Miss(NamedTuple):
+    """A point that came close to being a counterexample."""
+
+    violation: float  # by how much the worst row of its disjunct fails
+    disjunct: int
+    point: np.ndarray  # (inputs,)
 
 
 class Stage(Protocol):
@@ -44,6 +59,9 @@ class Task:
     rests_on: set[str] = field(default_factory=set)
     stuck: bool = False  # a search met a point that it could neither refute nor confirm
     memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
+    misses: list[Miss] = field(default_factory=list)  # the nearest first, one for each disjunct
+    abandoned: dict[int, str] = field(default_factory=dict)  # neither open nor closed, and why
+    _failures: Counter[int] = field(default_factory=Counter)  # replays in vain, by disjunct
     _known: dict[int, Bounds] = field(default_factory=dict)  # by box
     _condensed: tuple[object, Condensed] | None = None  # the last one, and what it was made from
     _versions: dict[int, int] = field(default_factory=dict)
@@ -69,6 +87,7 @@ class Task:
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
         self.open, self._known = snapshot
+        self.open = self.open[~np.isin(self.open, list(self.abandoned))]
         self._condensed = None
         self.memory.clear()
 
@@ -81,9 +100,28 @@ class Task:
     def propose(self, which: np.ndarray, points: np.ndarray) -> bool:
         """Offer a point (count, inputs) for each of these disjuncts. True once one is confirmed."""
         outputs = self.graph.evaluate(points.astype(float))[-1]
-        for disjunct, point in zip(*self.problem.promising(which, points, outputs), strict=True):
+        self._note_misses(which, points, self.problem.violation(which, outputs).max(1))
+        which, points = self.problem.promising(which, points, outputs)
+        for disjunct, point in zip(which.tolist(), points, strict=True):
             self.witness = self.witness or self.problem.replay(disjunct, point) or ()
+        self._failures.update(which.tolist())
+        for disjunct in [] if self.witness else np.intersect1d(which, self.open).tolist():
+            if reason := self.problem.why_unconfirmed(disjunct, self._failures[disjunct]):
+                self.abandoned[disjunct] = reason
+                self.open = self.open[self.open != disjunct]
+                raise Abandoned
         return bool(self.witness)
+
+    def _note_misses(self, which: np.ndarray, points: np.ndarray, violation: np.ndarray) -> None:
+        new = [
+            Miss(float(violation[k]), int(which[k]), points[k].astype(float))
+            for k in np.argsort(violation)[:_MISSES]
+            if np.isfinite(violation[k])
+        ]
+        nearest: dict[int, Miss] = {}
+        for miss in sorted(self.misses + new, key=lambda miss: miss.violation):
+            nearest.setdefault(miss.disjunct, miss)
+        self.misses = list(nearest.values())[:_MISSES]
 
     def by_box(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each box that has open disjuncts, with those disjuncts."""

@@ -9,7 +9,7 @@ from polypath.binding import Binding
 from polypath.inputs import Inputs
 from polypath.model.runtime import Runtime
 from polypath.result import Variable
-from polypath_specs import Declaration, Disjuncts, Query, holds
+from polypath_specs import Declaration, Disjuncts, Query, is_witness, passes_checker
 from polypath_specs.normal_form import is_point
 
 Values = dict[Declaration, np.ndarray]
@@ -27,6 +27,19 @@ class Replay:
         self.query, self.bindings, self.disjuncts, self.inputs = query, bindings, disjuncts, inputs
         self.runtimes = [Runtime(binding.model, binding.tensors) for binding in bindings]
 
+    def passes_checker(self, disjunct: int, point: np.ndarray, fit: str) -> bool:
+        values = self.run(self.feeds(disjunct, point, fit))
+        return passes_checker(self.query, [values[own] for own in self.query.declarations])
+
+    def dtype_of(self, variable: int) -> np.dtype | None:
+        """In its model. That of a hidden tensor is not known."""
+        declaration = self.query.declaration_of(variable)
+        for binding in self.bindings:
+            outputs = zip(binding.network.declared("output"), binding.model.outputs, strict=True)
+            if port := dict([*binding.input_ports, *outputs]).get(declaration):
+                return port.dtype
+        return None
+
     def __call__(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...] | None:
         """The assignment, if the query as written holds at or right beside the point."""
         order, tried = self.query.declarations, None
@@ -35,11 +48,7 @@ class Replay:
             if tried == (tried := [value.tobytes() for value in feeds.values()]):
                 continue
             values = self.run(feeds)
-            exact = [d.role != "input" and d.element_type == "real" for d in order]
-            types = [
-                None if real else values[d].dtype for d, real in zip(order, exact, strict=True)
-            ]
-            if holds(self.query, flatten(values, order), types):
+            if is_witness(self.query, [values[declaration] for declaration in order]):
                 declared = self.query.version != "1.0"
                 return tuple(
                     Variable(
@@ -51,14 +60,26 @@ class Replay:
 
     def feeds(self, disjunct: int, point: np.ndarray, fit: str = "inside") -> Values:
         """A point of the graph's inputs, as the models take it."""
-        box = self.disjuncts.box[disjunct]
-        full = self.inputs.restore(np.nan_to_num(point.astype(float)))
-        ends = np.array([full, self.disjuncts.lower[box], self.disjuncts.upper[box]])
+        batch = self._fitted(np.array([disjunct]), point[None], fit)
+        return {declaration: value[0, ...] for declaration, value in batch.items()}
+
+    def values(self, which: np.ndarray, points: np.ndarray, fit: str) -> np.ndarray:
+        """(count, variables) at a point for each of these disjuncts."""
+        batch = self._fitted(which, points, fit)
+        runs = (self.run({d: v[k, ...] for d, v in batch.items()}) for k in range(len(points)))
+        return np.array([flatten(run, self.query.declarations) for run in runs])
+
+    def _fitted(self, which: np.ndarray, points: np.ndarray, fit: str) -> Values:
+        """Each input (count, *shape) in its type, and inside its box."""
+        boxes = self.disjuncts.box[which]
+        full = self.inputs.restore(np.nan_to_num(points.astype(float)))
+        ends = np.array([full, self.disjuncts.lower[boxes], self.disjuncts.upper[boxes]])
         feeds, start = {}, 0
         for binding in self.bindings:
-            for (own, port), shape in zip(binding.input_ports, binding.shapes, strict=True):
-                value, lower, upper = ends[:, start : (start := start + own.size)]
-                feeds[own] = _inside(value, lower, upper, port.dtype, fit).reshape(shape)
+            for (declaration, port), shape in zip(binding.input_ports, binding.shapes, strict=True):
+                value, lower, upper = ends[..., start : (start := start + declaration.size)]
+                fitted = _inside(value, lower, upper, port.dtype, fit)
+                feeds[declaration] = fitted.reshape(len(points), *shape)
         return feeds
 
     def run(self, feeds: Values) -> Values:

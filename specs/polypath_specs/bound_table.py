@@ -1,4 +1,4 @@
-"""Building the table of bounds, from the scanner's runs and from single comparisons."""
+"""Building the table of bounds from the scanner's runs."""
 
 import bisect
 import itertools
@@ -43,7 +43,6 @@ class TableBuilder:
         self._blocks = list(_blocks(scan.bound_runs))
         self._columns = [self._convert(block) for block in self._blocks]
         self._starts = [0, *itertools.accumulate(len(columns[0]) for columns in self._columns)]
-        self._added: list[tuple[int, int, Fraction]] = []
         self._last: tuple[int, list[str]] = (-1, [])  # a block, and the numbers in it
 
     def _numbers(self, block: int) -> list[str]:
@@ -73,14 +72,7 @@ class TableBuilder:
                 is_exact &= value != float(word)
         return variable, relation, value, is_exact
 
-    def add(self, variable: int, relation: int, number: Fraction) -> range:
-        self._added.append((variable, relation, number))
-        stop = self._starts[-1] + len(self._added)
-        return range(stop - 1, stop)
-
     def exact(self, atom: int) -> Fraction:
-        if atom >= self._starts[-1]:
-            return self._added[atom - self._starts[-1]][2]
         block = bisect.bisect_right(self._starts, atom) - 1
         return exact_number(self._scan, self._numbers(block)[atom - self._starts[block]])
 
@@ -91,13 +83,8 @@ class TableBuilder:
         return int(variable), int(relation), self.exact(atom)
 
     def build(self) -> BoundTable:
-        added = (
-            np.array([variable for variable, _, _ in self._added], np.intp),
-            np.array([relation for _, relation, _ in self._added], np.int8),
-            np.array([float(number) for _, _, number in self._added], float),
-            np.array([float(number) == number for _, _, number in self._added], bool),
-        )
+        none = [np.zeros(0, dtype) for dtype in (np.intp, np.int8, float, bool)]
         variable, relation, value, is_exact = map(
-            np.concatenate, zip(*self._columns, added, strict=True)
+            np.concatenate, zip(*self._columns, none, strict=True)
         )
         return BoundTable(variable, relation, value, is_exact, self.exact)

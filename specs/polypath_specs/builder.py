@@ -8,7 +8,8 @@ import numpy as np
 
 from polypath_specs.files import InputError
 
-_OPPOSITES = {"<=": ">", "<": ">=", ">=": "<", ">": "<=", "and": "or", "or": "and"}
+_OPPOSITES = {"<=": ">", "<": ">=", "=": "!=", "and": "or"}
+_OPPOSITES |= {opposite: operator for operator, opposite in _OPPOSITES.items()}
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,10 @@ class Condition:
     parts: tuple[Any, ...]  # two terms as text, or any number of conditions
 
     def __and__(self, other: "Condition") -> "Condition":
-        return Condition("and", (*self._among("and"), *other._among("and")))
+        return Condition("and", (*self._among("and"), *_checked(other)._among("and")))
 
     def __or__(self, other: "Condition") -> "Condition":
-        return Condition("or", (*self._among("or"), *other._among("or")))
+        return Condition("or", (*self._among("or"), *_checked(other)._among("or")))
 
     def __invert__(self) -> "Condition":
         parts = (part if isinstance(part, str) else ~part for part in self.parts)
@@ -45,10 +46,20 @@ class Condition:
         return f"({self.operator} {' '.join(map(str, parts))})"
 
 
+def _checked(condition: Any) -> Condition:
+    if not isinstance(condition, Condition):
+        found = type(condition).__name__
+        raise InputError("property", f"expected a condition such as x[0] <= 1, not a {found}")
+    return condition
+
+
 def _texts(value: Any) -> np.ndarray:
     if isinstance(value, Terms):
         return value.texts
-    numbers = np.asarray(value, float)
+    try:
+        numbers = np.asarray(value, float)
+    except (TypeError, ValueError):
+        raise InputError("property", f"expected terms or numbers, not {value!r:.40}") from None
     if not np.isfinite(numbers).all():
         raise InputError("property", "its numbers must be finite")
     texts = [np.format_float_positional(number, trim="0") for number in numbers.ravel()]
@@ -58,7 +69,10 @@ def _texts(value: Any) -> np.ndarray:
 def _pairs(left: Any, right: Any) -> np.broadcast:
     """An array that has the other's size, but not its shape, is read in row-major order."""
     a, b = _texts(left), _texts(right)
-    return np.broadcast(a, b.reshape(a.shape) if a.size == b.size else b)
+    try:
+        return np.broadcast(a, b.reshape(a.shape) if a.size == b.size else b)
+    except ValueError:
+        raise InputError("property", f"the shapes {a.shape} and {b.shape} do not fit") from None
 
 
 class Terms:
@@ -114,6 +128,12 @@ class Terms:
     def __gt__(self, other: Any) -> Condition:
         return self._compare(">", other)
 
+    def __eq__(self, other: Any) -> Condition:  # type: ignore[override]
+        return self._compare("=", other)
+
+    def __ne__(self, other: Any) -> Condition:  # type: ignore[override]
+        return self._compare("!=", other)
+
 
 class Property:
     """A query over a model's input `x` and output `y`. Its `str` is VNN-LIB 1.0.
@@ -128,17 +148,17 @@ class Property:
 
     def assume(self, *conditions: Condition) -> "Property":
         """Only where these hold does the rest matter."""
-        self._assumed += [part for condition in conditions for part in condition._among("and")]
+        self._assumed += [part for own in conditions for part in _checked(own)._among("and")]
         return self
 
     def forbid(self, *conditions: Condition) -> "Property":
         """Each of these is a counterexample."""
-        self._bad += [part for condition in conditions for part in condition._among("or")]
+        self._bad += [part for own in conditions for part in _checked(own)._among("or")]
         return self
 
     def prove(self, *conditions: Condition) -> "Property":
         """All of these must hold."""
-        return self.forbid(*(~condition for condition in conditions))
+        return self.forbid(*(~_checked(condition) for condition in conditions))
 
     def __str__(self) -> str:
         names = (*self.x.texts.flat, *self.y.texts.flat)

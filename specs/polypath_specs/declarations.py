@@ -51,8 +51,7 @@ def declared_networks(
 ) -> tuple[list[Network], dict[str, int]]:
     """Version 2.0: one `declare-network` for each network."""
     networks: dict[str, Network] = {}
-    variables: dict[str, int] = {}
-    tensors: set[str] = set()
+    variables, count = _Variables(), 0
     for statement in statements:
         if len(statement) < 2 or not isinstance(name := statement[1], str):
             raise scan.error("expected (declare-network NAME ...)", statement)
@@ -71,24 +70,50 @@ def declared_networks(
                     else:
                         network = replace(network, isomorphic_to=target)
                 case _:
-                    declaration = _tensor(scan, clause, len(variables))
-                    if declaration.name in tensors:
+                    declaration = _tensor(scan, clause, count)
+                    if declaration.name in variables.tensors:
                         raise scan.error(f"{declaration.name} is declared twice", clause)
-                    tensors.add(declaration.name)
-                    variables.update(zip(_names(declaration), itertools.count(len(variables))))
+                    variables.tensors[declaration.name] = declaration
+                    count += declaration.size
                     network = replace(network, declarations=(*network.declarations, declaration))
         if not (network.declared("input") and network.declared("output")):
             raise scan.error(f"network {name} needs an input and an output", statement)
         networks[name] = network
+    if count <= len(scan.text) // 8:  # it may well mention them all, and in bulk they are faster
+        for declaration in variables.tensors.values():
+            variables.update(zip(_names(declaration), itertools.count(declaration.start)))
     return list(networks.values()), variables
+
+
+class _Variables(dict[str, int]):
+    """The variable for a name such as X[0,1], which is worked out when it is first asked for."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Declaration] = {}
+
+    def __missing__(self, name: str) -> int:
+        tensor, bracket, rest = name.partition("[")
+        declaration, found = self.tensors.get(tensor), _SHAPE.fullmatch(bracket + rest or "[]")
+        if not declaration or not found:
+            raise KeyError(name)
+        index, offset = list(map(int, found[1].split(","))) if found[1] else [], 0
+        if len(index) != len(declaration.shape):
+            raise KeyError(name)
+        for place, size in zip(index, declaration.shape, strict=True):
+            if place >= size:
+                raise KeyError(name)
+            offset = offset * size + place
+        return declaration.start + offset
 
 
 def _tensor(scan: Scan, clause: Expression, start: int) -> Declaration:
     words = [word for word in clause if isinstance(word, str)]
     roles = ("declare-input", "declare-hidden", "declare-output")
-    if len(words) != len(clause) or len(words) < 4 or words[0] not in roles:
+    if len(words) != len(clause) or len(words) < 3 or words[0] not in roles:
         raise scan.error("expected (declare-input|hidden|output NAME TYPE [SHAPE])", clause)
-    keyword, name, element_type, shape_text, *rest = words
+    keyword, name, typed_shape, *rest = words
+    element_type, bracket, sizes = typed_shape.partition("[")
+    element_type, shape_text = element_type.strip(), bracket + sizes or " ".join(rest) or "nothing"
     role = cast(Role, keyword.removeprefix("declare-"))
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise scan.error(f"{name} is not a valid name", clause)

@@ -20,6 +20,7 @@ from polypath_specs.query import (
     BoundTable,
     Comparison,
     Formula,
+    Inexact,
     Or,
     Polynomial,
     Query,
@@ -31,7 +32,7 @@ MAX_CELLS = 2**27  # in the arrays of boxes, and in those of rows
 
 # A form is a polynomial, or an `or` that was not multiplied out. The value of an `or` is its
 # least violation, so that it holds where that is at most 0.
-Form = Polynomial | Or
+Form = Polynomial | Inexact | Or
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def written_limits(query: Query) -> dict[tuple[Form, float], Fraction]:
 
     def visit(formula: Formula) -> None:
         if isinstance(formula, Comparison):
-            note(formula.polynomial, round_up(formula.limit), formula.limit)
+            note(formula.side, round_up(formula.limit), formula.limit)
         elif not isinstance(formula, range):
             for part in formula.parts:
                 visit(part)
@@ -227,7 +228,7 @@ class _Expansion:
                 elif isinstance(part, Or):
                     rows.append((owner, self.number(part), 0.0, False))
                 else:
-                    form = self.number(part.polynomial)
+                    form = self.number(part.side)
                     rows.append((owner, form, round_up(part.limit), part.strict))
         owners, starts, lengths = np.array(runs, np.intp).reshape(-1, 3).T
         atoms = np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)

@@ -6,10 +6,10 @@ row-major within a tensor.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,6 +43,10 @@ class Declaration:
         return math.prod(self.shape)
 
     @property
+    def is_float(self) -> bool:
+        return self.element_type.startswith("float")
+
+    @property
     def variables(self) -> slice:
         return slice(self.start, self.start + self.size)
 
@@ -68,27 +72,71 @@ class BoundTable:
     is_exact: np.ndarray  # (atoms,) true only where `value` is known to be the number itself
     exact: Callable[[int], Fraction]  # an atom's number as written
 
+    def of(self, declaration: Declaration) -> np.ndarray:
+        """(atoms,) which are bounds on this tensor."""
+        span = declaration.variables
+        return (self.variable >= span.start) & (self.variable < span.stop)
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: str  # +, -, * or /, from left to right
+    operands: tuple["Term", ...]
+
+
+Term = int | Fraction | Operation  # an int is a variable
+
+
+def variables_of(term: Term) -> set[int]:
+    if isinstance(term, Operation):
+        return set().union(*map(variables_of, term.operands))
+    return set() if isinstance(term, Fraction) else {term}
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A comparison as it was written."""
+
+    left: Term
+    relation: int
+    right: Term
+    position: int = 0  # in the text
+
+
+@dataclass(frozen=True)
+class Inexact:
+    """A polynomial as floating point computes it: off by up to `error`.
+
+    That is a polynomial in the variables' absolute values. Where it exceeds `ceiling`, the
+    computation may overflow, and nothing is known of it.
+    """
+
+    polynomial: Polynomial
+    error: Polynomial
+    ceiling: float
+
 
 @dataclass(frozen=True)
 class Comparison:
-    """`polynomial < limit` if strict, else `polynomial <= limit`."""
+    """`side < limit` if strict, else `side <= limit`."""
 
-    polynomial: Polynomial
+    side: Polynomial | Inexact
     limit: Fraction
     strict: bool
 
 
 @dataclass(frozen=True)
 class And:
-    parts: tuple["Formula", ...]
+    parts: tuple[Any, ...]  # all of `Written`, or all of `Formula`
 
 
 @dataclass(frozen=True)
 class Or:
-    parts: tuple["Formula", ...]
+    parts: tuple[Any, ...]
 
 
 # A range is the conjunction of those atoms of the bound table.
+Written = range | Relation | And | Or
 Formula = range | Comparison | And | Or
 
 
@@ -98,7 +146,9 @@ class Query:
     version: str
     networks: tuple[Network, ...]
     bounds: BoundTable
-    formula: Formula
+    written: Written  # without `not`, but with its arithmetic as it stands
+    formula: Formula  # the same, multiplied out
+    is_typed: bool = False  # whether `formula` is read in the declared types, or over the reals
 
     @cached_property
     def declarations(self) -> list[Declaration]:
@@ -116,29 +166,11 @@ class Query:
             is_input[declaration.variables] = declaration.role == "input"
         return np.flatnonzero(is_input)
 
-    def typed(self) -> "Query":
-        """With each bound on a float16, float32 or float64 tensor read as a number of that type."""
-        table = self.bounds
-        value, typed = table.value.copy(), np.zeros(len(table.value), bool)
-        for declaration in self.declarations:
-            if declaration.element_type.startswith("float"):
-                span, largest = declaration.variables, np.finfo(declaration.element_type).max
-                own = (
-                    (table.variable >= span.start)
-                    & (table.variable < span.stop)
-                    & (abs(value) <= largest)
-                )
-                value[own], typed[own] = value[own].astype(declaration.element_type), True
-
-        def exact(atom: int) -> Fraction:
-            return Fraction(value[atom]) if typed[atom] else table.exact(atom)
-
-        return replace(
-            self, bounds=replace(table, value=value, is_exact=table.is_exact | typed, exact=exact)
-        )
+    def declaration_of(self, variable: int) -> Declaration:
+        return next(own for own in self.declarations if variable < own.start + own.size)
 
     def name_of(self, variable: int) -> str:
-        declaration = next(d for d in self.declarations if variable < d.variables.stop)
+        declaration = self.declaration_of(variable)
         offset = variable - declaration.start
         if self.version == "1.0":
             return f"{declaration.name}_{offset}"

@@ -13,14 +13,23 @@ MAX_DEPTH = 200
 
 _NAME = r"[A-Za-z]\w*+(?:\[[\d,]++\])?+"
 _BOUND = rf"\((?:[<>]=?+|==?+) ++{_NAME} ++[-+]?+[.\d][-+.\deE]*+ *+\)\s*+"
-_TOKEN = re.compile(
+_STRUCTURE = (
     rf"(?P<asserts>(?:\(assert\s*+{_BOUND}\)\s*+)++)"
     rf"|(?P<conjunction>\(and\s*+(?P<inner>(?:{_BOUND})++)\)\s*+)"
     rf"|(?P<bound>{_BOUND})"
     r"|(?P<constants>(?:\(declare-const\s++[XY]_\d++\s++Real\)\s*+)++)"
     r"|(?P<open>\()|(?P<close>\))"
-    r'|(?P<word>"[^"\n]*+"|[^\s()\[]*+\[[^\[\]()]*+\]|[^\s()]++)',
-    re.ASCII,
+)
+_STRING = r'"[^"\n]*+"'
+_RELATION = r"[<>!=]=|[<>=]"
+# In 1.0, spaces end a word. Only an operator may do without, where nothing else could be meant.
+_WORD_1 = rf"{_STRING}|(?<=\()(?:{_RELATION}|[-+*/](?=[A-Za-z]))|[^\s()]++"
+# The grammar of 2.0 needs no spaces at all, and allows them before and within an index.
+_WORD_2 = (
+    rf"{_STRING}|<[\d.]++>|{_RELATION}|[*/]|(?<=\()\+|[-+](?![.\d])"
+    r"|declare-(?:network|input|hidden|output)|equal-to|isomorphic-to|vnnlib-version"
+    r"|[A-Za-z]\w*+(?:-[A-Za-z]++)*+(?:\s*+\[[^\[\]()]*+\])?+"
+    r"|[-+]?+\d++\.\d++(?![eE][-+]?\d)(?=[A-Za-z-])|[^\s()]++"
 )
 _COMMENT = re.compile(r";[^\r\n]*+")
 _STRING_OR_COMMENT = re.compile(r'("[^"\n]*+")|;[^\r\n]*+')
@@ -67,7 +76,8 @@ def scan(text: str, source: str) -> Scan:
     result = Scan(source, text.replace("\N{NO-BREAK SPACE}", " "))
     stack: list[Expression] = []
     count = spliced = 0
-    for match in _TOKEN.finditer(result.text):
+    word = _WORD_2 if "declare-network" in text else _WORD_1
+    for match in re.finditer(f"{_STRUCTURE}|(?P<word>{word})", result.text, re.ASCII):
         kind, token = match.lastgroup, match.group()
         if kind == "open":
             if len(stack) - spliced == MAX_DEPTH:
