@@ -59,8 +59,8 @@ class Problem:
     def name_of(self, graph_input: int) -> str:
         return f"input {graph_input}"
 
-    def why_unconfirmed(self, disjunct: int, failures: int) -> str:
-        """After so many points that the graph accepts and the model does not: any cause to stop."""
+    def why_unconfirmed(self, disjunct: int, failures: list[float]) -> str:
+        """Any cause to give a disjunct up, after points with these violations were replayed."""
         return ""
 
     def exactly(self, disjunct: int) -> tuple[np.ndarray, np.ndarray, list[Row]]:

@@ -14,7 +14,7 @@ from polypath_specs.normal_form import Form, signed, written_limits
 from polypath_specs.query import Polynomial
 
 _THIN = 2.0**-22  # a range this narrow, relative to its ends, holds a few float32 numbers at most
-_PATIENCE = 500  # near solutions of an equality that are replayed in vain
+_PATIENCE = 200  # solutions that are replayed in vain
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,19 @@ class QueryProblem(Problem):
         kept = np.isfinite(limit).any(1).all()
         return replace(self, disjuncts=replace(table, limit=limit)) if kept else None
 
-    def why_unconfirmed(self, disjunct: int, failures: int) -> str:
-        """An equality leaves no room for rounding, so a search on it could go on for ever."""
+    def why_unconfirmed(self, disjunct: int, failures: list[float]) -> str:
+        """Where the graph has solutions and the model none, a search would go on for ever."""
+        limit = self.disjuncts.limit[disjunct]
+        size = 1 + np.abs(limit[np.isfinite(limit)]).max(initial=0)
+        depths = -np.array(failures) / size
+        solutions = np.count_nonzero(depths > 1e-12)  # beyond the error of evaluating the graph
+        if solutions > _PATIENCE and depths.max() < _THIN:
+            return "the property is within rounding error of failing; try a small margin"
+        if solutions > 50 * _PATIENCE:  # the room may hold some whole numbers, or floats
+            return "the property fails over the reals, but on no input that onnxruntime was given"
+        return self._unmet_equality(disjunct, len(failures))
+
+    def _unmet_equality(self, disjunct: int, failures: int) -> str:
         table = self.disjuncts
         rows = zip(table.form[disjunct].tolist(), table.limit[disjunct].tolist(), strict=True)
         limits: dict[Form, float] = {}

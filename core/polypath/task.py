@@ -1,6 +1,5 @@
 """The open part of a problem, as the stages of a chain hand it on."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -61,7 +60,7 @@ class Task:
     memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
     misses: list[Miss] = field(default_factory=list)  # the nearest first, one for each disjunct
     abandoned: dict[int, str] = field(default_factory=dict)  # neither open nor closed, and why
-    _failures: Counter[int] = field(default_factory=Counter)  # replays in vain, by disjunct
+    _failures: dict[int, list[float]] = field(default_factory=dict)  # violations replayed in vain
     _known: dict[int, Bounds] = field(default_factory=dict)  # by box
     _condensed: tuple[object, Condensed] | None = None  # the last one, and what it was made from
     _versions: dict[int, int] = field(default_factory=dict)
@@ -100,11 +99,12 @@ class Task:
     def propose(self, which: np.ndarray, points: np.ndarray) -> bool:
         """Offer a point (count, inputs) for each of these disjuncts. True once one is confirmed."""
         outputs = self.graph.evaluate(points.astype(float))[-1]
-        self._note_misses(which, points, self.problem.violation(which, outputs).max(1))
-        which, points = self.problem.promising(which, points, outputs)
-        for disjunct, point in zip(which.tolist(), points, strict=True):
-            self.witness = self.witness or self.problem.replay(disjunct, point) or ()
-        self._failures.update(which.tolist())
+        violation = self.problem.violation(which, outputs).max(1)
+        self._note_misses(which, points, violation)
+        which, best = self.problem.promising(which, np.arange(len(which)), outputs)
+        for disjunct, k in zip(which.tolist(), best, strict=True):
+            self.witness = self.witness or self.problem.replay(disjunct, points[k]) or ()
+            self._failures.setdefault(disjunct, []).append(violation[k])
         for disjunct in [] if self.witness else np.intersect1d(which, self.open).tolist():
             if reason := self.problem.why_unconfirmed(disjunct, self._failures[disjunct]):
                 self.abandoned[disjunct] = reason

@@ -9,7 +9,7 @@ import pytest
 
 import polypath
 from generate import to_onnx
-from polypath import InputError, PluginError, Property, Registry
+from polypath import InputError, Property, Registry
 from polypath.bounds import Box, propagate
 from polypath_specs import parse_query
 from support import IDENTITY, RELU, model, node, plugin, query, query2, random_layers
@@ -242,5 +242,5 @@ def test_a_failure_is_blamed_on_its_plugin(files):
     failed, _ = files.verify(text, RELU, chain=chain, registry=registry).stages
     assert "of plugin mine failed: KeyError('missing') at " + __file__ in failed.failure
     assert 'return {}["missing"]' in failed.traceback
-    with pytest.raises(PluginError, match=r"plugin mine: its rule for Cosh .*test_arithmetic.py"):
+    with pytest.raises(InputError, match=r"plugin mine: its rule for Cosh .*test_arithmetic.py"):
         files.verify(text, model([node("Cosh", "X")], [1, 1]), registry=registry)
