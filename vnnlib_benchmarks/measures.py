@@ -26,7 +26,7 @@ def norms(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
     """No certified radius may reach a counterexample."""
     print("norm  inputs  above attack  mean certified  mean attacked  mean Fast-Lip")
     for norm in NORMS:
-        options: Any = {"labels": labels, "clip": (0, 1), "norm": norm}
+        options: Any = {"labels": labels, "clip": (0, 1), "white": 255, "norm": norm}
         found: Any = polypath.radius(model, images, timeout=1, **options)
         fast: Any = polypath.lipschitz(model, images, chain="deeppoly", **options)
         rows = np.array(
@@ -81,7 +81,7 @@ def context(model: Path, images: np.ndarray, labels: np.ndarray) -> None:
     session = onnxruntime.InferenceSession(read_model(model).proto.SerializeToString())
     print("perturbation  inputs  contradicted  gap over 0.002  beyond bisection  median seconds")
     for name in ("haze", "contrast", "blur"):
-        found: Any = polypath.context(model, images, name, labels=labels, clip=(0, 1))
+        found: Any = polypath.context(model, images, name, labels=labels, clip=(0, 1), white=255)
         apply, wrong = polypath.Registry().make("perturbations", name).apply, 0
         found = [finding for finding in found if not finding.misclassified]
         for f in found:

@@ -52,7 +52,9 @@ def mnist(data: Path, column: str, chain: str, step: int = 1) -> Iterator[Pair]:
     images, labels = read_mnist(data)
     for name, rows in _by_network(data / "multipath/mnist_radii.csv", column, step):
         model, own = data / f"multipath/mnist_{name}.nnet.gz", [int(row["image"]) for row in rows]
-        found = polypath.radius(model, images[own], labels=labels[own], clip=(0, 1), chain=chain)
+        found = polypath.radius(
+            model, images[own], labels=labels[own], clip=(0, 1), white=255, chain=chain
+        )
         yield from _pairs(found, rows, column)
 
 

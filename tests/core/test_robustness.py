@@ -174,7 +174,7 @@ def test_a_torch_module_serves_as_a_model():
     torch.manual_seed(0)
     layers = [torch.nn.Conv2d(1, 2, 3), torch.nn.ReLU(), torch.nn.Dropout(), torch.nn.Flatten()]
     module, images = torch.nn.Sequential(*layers, torch.nn.Linear(8, 3)), torch.rand(2, 4, 4)
-    found = polypath.radius(module, images, clip=(0, 1), chain="fast")
+    found = polypath.radius(module, images, clip=(0, 1), shape=(1, 4, 4), chain="fast")
     assert module.training
     assert [f.predicted for f in found] == module.eval()(images[:, None]).argmax(1).tolist()
     query = polypath.Property((1, 4, 4), 3)
@@ -229,3 +229,22 @@ def test_the_commands_print_tables_json_and_a_report_in_which_names_stay_text(fi
     }.items():
         done = run(arguments[0], network, "--inputs", inputs, *arguments[1:])
         assert re.search(expected, done.stdout, re.DOTALL), done.stdout + done.stderr
+
+
+def test_without_labels_nothing_is_called_accuracy(files):
+    network, page = files.write(LINEAR), files.folder / "r.html"
+    arguments = ("radius", network, "--inputs", files.write("0.5,0.25,0.125,0.75\n", "x.csv"))
+    done = run(*arguments, "--epsilon", 0.1, "--report", page)
+    for text in (done.stdout, page.read_text("utf-8")):
+        assert "own predictions" in text and "accuracy" not in text.lower()
+    (found,) = polypath.certify(LINEAR, X, 0.1)
+    assert found.as_json()["is_labelled"] is False
+
+
+def test_the_options_that_settle_a_data_set_reach_it_from_the_command_line(files):
+    inputs = files.write("0,1,2,3\n8,4,2,12\n", "x.csv")
+    options = ("--header", "--white", 16, "--clip", 0, 1, "--shape", "2,2", "--labels", 0)
+    done = run(
+        "bounds", files.write(LINEAR), "--inputs", inputs, "--epsilon", 0, *options, "--json"
+    )
+    assert json.loads(done.stdout)["lower"] == pytest.approx(X @ WEIGHTS + [1, 0, 0], abs=1e-6)

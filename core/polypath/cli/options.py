@@ -34,19 +34,31 @@ Inputs = Annotated[
     list[Path],
     typer.Option(
         metavar="FILE|FOLDER",
-        help=".npy, .npz, CSV, IDX, an image, or a folder of images or of class folders.",
+        help=".npy, .npz[:ARRAY], CSV, IDX, an image, or a folder of images or of class folders.",
     ),
 ]
 Labels = Annotated[
     str | None,
     typer.Option(
-        metavar="FILE|first|last|7,2,1",
-        help="[default: those of the inputs, or else the model's predictions]",
+        metavar="FILE[:NAME]|NAME|first|last|none|7,2,1",
+        help="NAME is a column or an array. [default: the inputs' own, or else the predictions]",
     ),
 ]
 Clip = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="LOW HIGH", help="The range of an input; for images, black and white."),
+]
+White = Annotated[
+    float | None,
+    typer.Option(metavar="LEVEL", help="Scale an array's levels from 0 to this into --clip."),
+]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether a table's first numbers name its columns."),
+]
+Shape = Annotated[
+    str | None,
+    typer.Option(metavar="3,32,32", help="Of one input, where the model's is flat or open."),
 ]
 Limit = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the first N inputs.")]
 Norm = Annotated[Literal["inf", "2", "1"], typer.Option(help="How distance is measured.")]

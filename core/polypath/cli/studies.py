@@ -14,11 +14,14 @@ from polypath.cli.options import (
     Cluster,
     Cores,
     Device,
+    Header,
     Inputs,
     Labels,
     Limit,
     NnetUnits,
     Report,
+    Shape,
+    White,
     numbers,
 )
 from polypath.cli.progress import Counter
@@ -40,8 +43,11 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
         *,
         inputs: Inputs = [],  # noqa: B006
         labels: Labels = None,
+        header: Header = None,
+        shape: Shape = None,
         argmin: Annotated[bool, typer.Option("--argmin", help="The least output wins.")] = False,
         clip: Clip = None,
+        white: White = None,
         mean: _Numbers = None,
         std: _Numbers = None,
         limit: Limit = None,
@@ -63,6 +69,7 @@ def study_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
         if report:
             check_report(report)
         own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
+        own |= {"header": header, "white": white, "shape": shape and numbers("--shape", shape)}
         own |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
         own |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
         with Counter("inputs") as counter:

@@ -1,100 +1,115 @@
 """Inputs in a model's order and units, with their labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from polypath.data.layout import Picture, Shape, arranged, pixel_places
-from polypath.data.sources import Source
+from polypath.data.labels import class_numbers
+from polypath.data.layout import Picture, Shape, batched, model_order, pixel_places
+from polypath.data.scale import Clip, white_level
+from polypath.data.source import Source
 from polypath_specs import InputError
 
-_LEAST_PIXELS = 64  # fewer whole numbers than this are taken for features
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Like an (inputs, size) array of float64, but a row is made only when it is asked for.
+
+    As a whole it would take eight times the memory of images in bytes.
+    """
+
+    stored: np.ndarray  # (inputs, ...)
+    order: np.ndarray  # (size,) for each place in a row, the place in a flat stored input
+    white: float | None  # if stored levels are to be scaled to `clip`
+    clip: Clip | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.stored), len(self.order)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, which: Any) -> np.ndarray:
+        """`which` is an index, a slice or an array of indices."""
+        chosen = np.asarray(self.stored[which])
+        leading = chosen.shape[: chosen.ndim - self.stored.ndim + 1]
+        values = chosen.reshape(*leading, self.stored[0].size).take(self.order, -1).astype(float)
+        if self.clip:
+            low, high = self.clip
+            if self.white:
+                values *= high - low
+                values /= self.white
+                values += low
+            values.clip(low, high, out=values)
+        return values
 
 
 @dataclass(frozen=True)
 class Dataset:
     source: str
-    values: np.ndarray  # (inputs, size)
+    values: np.ndarray | Rows  # (inputs, size)
     names: Sequence[str]
     labels: np.ndarray | None  # (inputs,)
     folders: Sequence[str]  # the name of each class, if folders gave them
     picture: Picture | None
     is_clipped: bool  # whether the range of the values was given
+    highest_label: int = 0  # of all inputs, whatever the limit
+    highest_input: str = ""  # one that has it
 
     def check_classes(self, classes: int, model: str) -> None:
         if self.folders and len(self.folders) != classes:
             counts = f"it has {len(self.folders)} class folders, but {model} has {classes} classes"
             raise InputError(self.source, f"{counts}; name the folders by their class numbers")
-        if self.labels is not None and (most := self.labels.max()) >= classes:
-            where = f"input {self.names[int(self.labels.argmax())]} has the label {most}"
-            raise InputError(self.source, f"{where}, but {model} has classes 0 to {classes - 1}")
+        if self.highest_label >= classes:
+            where = f"input {self.highest_input} has the label {self.highest_label}"
+            cause = f"{where}, but {model} has classes 0 to {classes - 1}"
+            raise InputError(self.source, f"{cause}; renumber them, or say --labels none")
+
+
+def fit_rows(
+    source: Source,
+    shape: Shape,
+    model: str,
+    clip: Clip | None = None,
+    limit: int | None = None,
+    white: float | None = None,
+) -> Dataset:
+    """The first `limit` inputs for a model whose input has this shape. All are checked."""
+    stored = batched(source, shape)
+    order = model_order(source, stored.shape[1:], shape, model)
+    labels = class_numbers(source, len(source.files) or len(stored))
+    values = Rows(stored[:limit], order, white_level(source, stored, clip, white), clip)
+    picture = None
+    if (places := pixel_places(shape, source)) is not None:
+        ends = clip or (min(0, float(stored.min())), max(1, float(stored.max())))
+        picture = Picture(places, *ends)
+    names = [source.name_of(index) for index in range(len(values))]
+    dataset = Dataset(source.name, values, names, None, source.folders, picture, bool(clip))
+    if labels is None:
+        return dataset
+    highest = int(labels.argmax())
+    return replace(
+        dataset,
+        labels=labels[:limit],
+        highest_label=int(labels[highest]),
+        highest_input=source.name_of(highest),
+    )
 
 
 def fit(
     source: Source,
     shape: Shape,
     model: str,
-    clip: tuple[float, float] | None = None,
+    clip: Clip | None = None,
     limit: int | None = None,
+    white: float | None = None,
 ) -> Dataset:
-    """The first `limit` inputs for a model whose input has this shape."""
-    values = arranged(source, shape, model)
-    labels, folders = _labels(source, source.found or len(values)), source.folders
-    if labels is not None and folders and all(n.isascii() and n.isdigit() for n in folders):
-        labels, folders = np.array([int(name[:9]) for name in folders])[labels], ()
-    white = _white_level(source, values, clip)
-    values = values[:limit].astype(float)
-    if white and clip:
-        values = np.clip(clip[0] + (clip[1] - clip[0]) * values / white, *clip)
-    names = [str(path) for path in source.files[:limit]] or list(map(str, range(len(values))))
-    low, high = clip or (-np.inf, np.inf)
-    grace = 1e-7 * max(abs(low), abs(high))  # the limit as float32 has it
-    if (bad := ~np.isfinite(values) | (values < low - grace) | (values > high + grace)).any():
-        row, column = np.argwhere(bad)[0]
-        cause = f"input {names[row]} has the value {values[row, column]:g}"
-        if np.isfinite(values[row, column]):
-            cause += f", outside --clip {low:g} {high:g}; check the pixel scale"
-        raise InputError(source.name, cause)
-    places = pixel_places(shape, source)
-    black, white = clip or (min(0, values.min()), max(1, values.max()))
-    picture = None if places is None else Picture(places, black, white)
-    labels = None if labels is None else labels[:limit]
-    values = np.clip(values, low, high)
-    return Dataset(source.name, values, names, labels, folders, picture, bool(clip))
-
-
-def _white_level(source: Source, values: np.ndarray, clip: tuple[float, float] | None) -> float:
-    """What stands for white, if these are pixel levels that have yet to be scaled. Otherwise 0."""
-    least, most = values.min(), values.max()
-    if not source.files:
-        is_levels = values.dtype == np.uint8 or (
-            values.shape[1] >= _LEAST_PIXELS
-            and 0 <= least <= most <= 255
-            and not (values % 1).any()
-        )
-        if not is_levels or most <= 1 or (clip and clip[0] <= least and most <= clip[1]):
-            return 0
-    white = 65535 if source.files and values.dtype == np.uint16 else 255
-    if clip is None:
-        cause = f"the pixel scale is ambiguous: it has levels from 0 to {white}"
-        fix = f"say what the model takes for black and white, as in --clip 0 1 or --clip 0 {white}"
-        raise InputError(source.name, f"{cause}; {fix}")
-    return white
-
-
-def _labels(source: Source, count: int) -> np.ndarray | None:
-    if (labels := source.labels) is None:
-        return None
-    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all()):
-            raise InputError(source.name, "its labels have several columns, but are not one-hot")
-        labels = labels.argmax(1)
-    if labels.size != count:
-        raise InputError(
-            source.name, f"it has {count:,} inputs, but there are {labels.size:,} labels"
-        )
-    labels = labels.ravel().astype(float)
-    if (bad := ~((labels >= 0) & (labels < 2**31) & (labels == np.floor(labels)))).any():
-        raise InputError(source.name, f"the label {labels[bad][0]:g} is not a class number")
-    return labels.astype(int)
+    """As `fit_rows`, with the values in one array."""
+    dataset = fit_rows(source, shape, model, clip, limit, white)
+    return replace(dataset, values=dataset.values[:])

@@ -1,97 +1,113 @@
-"""Image files, alone or in folders."""
+"""Image files."""
 
 import io
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from polypath_specs import InputError, read_bytes
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _MAX_PIXELS = 2**26
+_PNG_DEPTH = 24  # where a PNG file has its bits per sample
+_TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_SAMPLE_FORMAT = 258, 262, 339  # tags
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+class NotAnImage(InputError):
+    """The file is in none of the image formats."""
 
 
-def _visible(folder: Path) -> list[Path]:
-    """In natural order, without what file managers and archivers leave behind."""
+def read_image(path: Path, allow_transparent: bool = False, exact: bool = False) -> np.ndarray:
+    """(height, width, 1 or 3) as viewers show it, in 8 or 16 bits.
 
-    def order(path: Path) -> list[str]:
-        return [
-            part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)
-        ]
-
-    try:
-        return sorted(
-            (p for p in folder.iterdir() if not p.name.startswith((".", "__"))), key=order
-        )
-    except OSError as error:
-        raise InputError(folder, error.strerror or str(error)) from None
-
-
-def list_folder(folder: Path) -> tuple[list[Path], list[str]]:
-    """The images, and the names of the class folders, if it is those that hold them.
-
-    Classes take turns, so that the first few images are a fair sample.
+    With `exact`, a file is refused if that would not be all of it, or not its true levels.
     """
-    entries = _visible(folder)
-    classes = [entry for entry in entries if entry.is_dir()]
-    own = [entry for entry in entries if is_image(entry) and not entry.is_dir()]
-    groups = [[entry for entry in _visible(group) if is_image(entry)] for group in classes]
-    if own and any(groups):
-        raise InputError(folder, "it holds both images and folders of images; keep to one of these")
-    if own:
-        return own, []
-    if not any(groups):
-        raise InputError(folder, "there is no image in it, or in a folder right below it")
-    turns = sorted((k, g, path) for g, group in enumerate(groups) for k, path in enumerate(group))
-    return [path for _, _, path in turns], sorted(group.name for group in classes)
-
-
-def read_image(path: Path, allow_transparent: bool = False) -> np.ndarray:
-    """(height, width, 1 or 3) as viewers show it, in 8 or 16 bits."""
     from PIL import Image, ImageOps
 
     data = read_bytes(path)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            opened = Image.open(io.BytesIO(data), formats=_FORMATS)
-            if opened.width * opened.height > _MAX_PIXELS:
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            if image.width * image.height > _MAX_PIXELS:
                 raise ValueError(f"it is larger than the limit of {_MAX_PIXELS:,} pixels")
-            image = ImageOps.exif_transpose(opened)
-        if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
-            raise ValueError("its pixels have no fixed range; save it in 8 or 16 bits")
-        if image.mode.startswith("I"):
-            return np.asarray(image).astype(np.uint16)[..., None]
-        pixels = np.asarray(image.convert("RGBA"))
+            if exact and (cause := _inexact(image, data)):
+                raise ValueError(f"{cause}; save it as a plain PNG, or give an array")
+            ImageOps.exif_transpose(image, in_place=True)
+        pixels, is_transparent = _pixels(image)
     except Image.UnidentifiedImageError:
-        raise InputError(path, "damaged, or not an image") from None
+        formats = "PNG, JPEG, BMP, GIF, TIFF, WebP or PPM"
+        raise NotAnImage(path, f"damaged, or not an image ({formats})") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(path, str(error)) from None
-    if not allow_transparent and (pixels[..., 3] < 255).any():
+    if is_transparent and not allow_transparent:
         raise InputError(path, "it is partly transparent; put it on a background")
-    return pixels[..., :1] if (pixels[..., :3] == pixels[..., :1]).all() else pixels[..., :3]
+    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
 
 
-def read_images(paths: Sequence[Path]) -> np.ndarray:
-    """(images, height, width, channels). Grey ones among coloured ones get three channels."""
-    images = []
+def _inexact(image: Any, data: bytes) -> str | None:
+    """Why Pillow's pixels would not be the file's, if they would not."""
+    # The later frames of a camera's JPEG (MPO) are previews.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        return "it holds several frames"
+    if image.mode in ("CMYK", "LAB"):
+        return f"its colours are {image.mode}, which has no single conversion to RGB"
+    bits = 8
+    if image.format == "PNG":
+        bits = data[_PNG_DEPTH]
+    elif image.format == "PPM" and image.mode == "RGB":
+        decoder, _, _, arguments = image.tile[0]
+        bits = 8 if decoder == "raw" else int(arguments[-1]).bit_length()  # of the largest level
+    elif image.format == "TIFF":
+        bits = max(image.tag_v2.get(_TIFF_BITS, (1,)))
+        if set(image.tag_v2.get(_TIFF_SAMPLE_FORMAT, (1,))) != {1}:
+            return "its pixels are signed or floating-point, so black and white are not known"
+        if bits > 8 and bits != 16:
+            return f"its pixels have {bits} bits"
+        if bits == 16 and image.tag_v2.get(_TIFF_PHOTOMETRIC, 0) == 0:
+            return "it has 16 bits with 0 for white"
+    if bits > 8 and not image.mode.startswith(("I", "F")):
+        return f"it has {bits} bits in each of several channels, of which only 8 could be read"
+    return None
+
+
+def _pixels(image: Any) -> tuple[np.ndarray, bool]:
+    """(height, width, 1 or 3), and whether any of them is not opaque."""
+    if image.mode.startswith(("I", "F")):
+        levels = np.asarray(image)
+        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise ValueError("its pixels have no fixed range; save it in 8 or 16 bits")
+        is_transparent = (levels == image.info.get("transparency", -1)).any()
+        return levels.astype(np.uint16)[..., None], bool(is_transparent)
+    if image.mode in ("L", "RGB") and not image.has_transparency_data:
+        return np.atleast_3d(np.asarray(image)), False
+    pixels = np.asarray(image.convert("RGBA"))
+    return pixels[..., :3], bool((pixels[..., 3] < 255).any())
+
+
+def read_images(paths: Sequence[Path], limit: int | None = None) -> np.ndarray:
+    """The first `limit`, as (images, height, width, channels).
+
+    All are checked, and all have a say in the channels and bits: grey images among coloured ones
+    get three channels, and those of 8 bits among those of 16 are widened.
+    """
+    kept: list[np.ndarray] = []
+    channels, is_deep = 1, False
     for path in paths:
-        images.append(image := read_image(path))
-        if image.shape[:2] != (size := images[0].shape)[:2]:
+        image = read_image(path, exact=True)
+        if limit is None or len(kept) < limit:
+            kept.append(image)
+        if image.shape[:2] != (size := kept[0].shape)[:2]:
             own = f"{image.shape[1]}x{image.shape[0]}"
             raise InputError(path, f"it has {own} pixels, but {paths[0]} has {size[1]}x{size[0]}")
-    if any(image.dtype == np.uint16 for image in images):
-        images = [image * np.uint16(257 if image.dtype == np.uint8 else 1) for image in images]
-    shape = (*images[0].shape[:2], max(image.shape[2] for image in images))
-    return np.stack([np.broadcast_to(image, shape) for image in images])
+        channels, is_deep = max(channels, image.shape[2]), is_deep or image.dtype == np.uint16
+    images = np.empty((len(kept), *kept[0].shape[:2], channels), "uint16" if is_deep else "uint8")
+    for place, image in zip(images, kept, strict=True):
+        place[:] = image if image.dtype == images.dtype else image * np.uint16(65535 // 255)
+    return images
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

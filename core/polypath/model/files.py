@@ -58,6 +58,9 @@ class Model:
         return max(versions, default=1)
 
     def _port(self, info: Any) -> Port:
+        if info.type.WhichOneof("value") in ("sequence_type", "map_type"):
+            cause = "is a sequence or a map, not a tensor; in skl2onnx, export with zipmap=False"
+            raise InputError(self.source, f"{info.name} {cause}")
         tensor = info.type.tensor_type
         try:
             dtype = dtype_of(tensor.elem_type)

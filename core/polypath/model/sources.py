@@ -1,11 +1,11 @@
 """A model as Python programs have it: a path, an `onnx.ModelProto` or a `torch.nn.Module`."""
 
-import io
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Union
+
+import numpy as np
 
 from polypath.model.files import Model, checked_model, read_model
 from polypath.model.nnet import NnetUnits
@@ -26,10 +26,15 @@ def is_module(source: object) -> bool:
 
 def as_model(
     source: Any,
-    shapes: Sequence[Sequence[tuple[int, ...]]] = (),
+    examples: Sequence[Sequence[np.ndarray | tuple[int, ...]]] = (),
     nnet_units: NnetUnits | None = None,
+    advice: str = "",
 ) -> Model:
-    """A module is exported with the first of these sets of input shapes that it accepts."""
+    """A module is exported at the shapes of the `examples`, and compared with its export on them.
+
+    An example has a value for each input, or just a shape, which stands for values from 0 to 1.
+    `advice` tells the user how to give another shape.
+    """
     if isinstance(source, Model):
         return source
     if isinstance(source, str | os.PathLike):
@@ -37,29 +42,13 @@ def as_model(
     if isinstance(source, proto.ModelProto):
         copy = proto.ModelProto.FromString(source.SerializeToString())
         return checked_model(source.graph.name or "model", copy)
-    if is_module(source):
-        return _export(source, shapes)
-    expected = "expected a path, an onnx.ModelProto or a torch.nn.Module"
-    raise InputError("model", f"{expected}, not {type(source).__name__}")
+    if not is_module(source):
+        expected = "expected a path, an onnx.ModelProto or a torch.nn.Module"
+        raise InputError("model", f"{expected}, not {type(source).__name__}")
+    if not examples:
+        raise InputError(type(source).__name__, "its input's shape is not known; export it to ONNX")
+    from polypath.model.modules import export
 
-
-def _export(module: "torch.nn.Module", shapes: Sequence[Sequence[tuple[int, ...]]]) -> Model:
-    import copy
-
-    import torch
-
-    name, cause = type(module).__name__, "its input's shape is not known"
-    module = copy.deepcopy(module).cpu().eval()
-    dtype = next((weights.dtype for weights in module.parameters()), torch.float32)
-    for own in shapes:
-        inputs, file = tuple(torch.zeros(shape, dtype=dtype) for shape in own), io.BytesIO()
-        try:
-            with warnings.catch_warnings():  # the newer exporter takes seconds, and more packages
-                warnings.simplefilter("ignore")
-                module(*inputs)
-                torch.onnx.export(module, inputs, file, dynamo=False)
-        except (RuntimeError, ValueError, IndexError, TypeError) as error:
-            cause = f"on inputs of shape {', '.join(str(list(s)) for s in own)}: {error}"
-        else:
-            return checked_model(name, proto.ModelProto.FromString(file.getvalue()))
-    raise InputError(name, f"the module cannot be exported to ONNX, as it fails {cause}")
+    random = np.random.default_rng(0)
+    values = [[random.random(v) if isinstance(v, tuple) else v for v in own] for own in examples]
+    return export(source, values, advice)

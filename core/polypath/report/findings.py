@@ -28,6 +28,17 @@ _SHOWN = {
 
 def subject(finding: Any) -> str:
     """What was measured, in a few words."""
+    if finding.is_labelled:
+        return _measure(finding)
+    return f"{_measure(finding)}, of the model's own predictions (no labels)"
+
+
+def share_name(findings: Sequence[Finding]) -> str:
+    """Without labels nothing is known of accuracy, only of whether predictions hold."""
+    return "accuracy" if all(finding.is_labelled for finding in findings) else "stability"
+
+
+def _measure(finding: Any) -> str:
     if hasattr(finding, "perturbation"):
         return finding.perturbation.capitalize()
     norm = f"L{finding.norm}" + (f", against class {finding.target}" * (finding.target is not None))
@@ -55,8 +66,15 @@ def label_of(finding: Finding) -> str:
     return finding.label_name or (NOTHING if finding.label is None else str(finding.label))
 
 
+def _mistake(finding: Finding) -> str:
+    if not finding.misclassified:
+        return ""
+    return f"misclassified as {finding.predicted}" if finding.is_labelled else "no class leads"
+
+
 def row(finding: Any) -> dict[str, str]:
-    cells = {"input": str(finding.index), "label": label_of(finding)}
+    cells = {"input": str(finding.index)}
+    cells["label" if finding.is_labelled else "predicted"] = label_of(finding)
     if hasattr(finding, "verdict"):
         cells["verdict"] = finding.verdict or NOTHING
     for name, direction in _SHOWN.items():
@@ -65,7 +83,7 @@ def row(finding: Any) -> dict[str, str]:
     if hasattr(finding, "lipschitz"):
         cells["within"] = number(finding.epsilon, -1)
     notes = [
-        f"misclassified as {finding.predicted}" * finding.misclassified,
+        _mistake(finding),
         "TOO HIGH: a counterexample is nearer" * getattr(finding, "exceeds_counterexample", False),
         finding.note,
         *(f"rests on {trusted}" for trusted in finding.rests_on),
@@ -84,10 +102,12 @@ def every_input(findings: Sequence[Finding]) -> Table:
 def _totals(findings: Sequence[Any]) -> dict[str, Any]:
     right = [finding for finding in findings if not finding.misclassified]
     cells = {"model": findings[0].model, "inputs": len(findings)}
-    cells["accuracy"] = percent(len(right) / len(findings))
+    share_of = share_name(findings)
+    if share_of == "accuracy":
+        cells["accuracy"] = percent(len(right) / len(findings))
     if hasattr(findings[0], "verdict"):
         certified, attacked = accuracy(findings, [findings[0].epsilon])
-        shares = {"certified accuracy": certified[0], "attacked accuracy": attacked[0]}
+        shares = {f"certified {share_of}": certified[0], f"attacked {share_of}": attacked[0]}
         return cells | {name: percent(share) for name, share in shares.items()}
     for name in ("estimate", "certified", "proved", "attacked", "failing"):
         if hasattr(findings[0], name):
@@ -112,7 +132,7 @@ def against_epsilon(findings: Sequence[Finding], title: str, groups: dict[str, l
     side = 0 if is_proved(findings) else 1
     for name, own in groups.items():
         rows.append([name, len(own), *(f"{share:.0%}" for share in accuracy(own, epsilons)[side])])
-    title = f"{('Certified', 'Tested')[side]} accuracy against epsilon, {title}"
+    title = f"{('Certified', 'Tested')[side]} {share_name(findings)} against epsilon, {title}"
     return Table(title, ["", "inputs", *map(number, epsilons)], rows)
 
 
@@ -149,7 +169,7 @@ def ranges(findings: Sequence[Any]) -> Table:
         for k, cells in enumerate(rows):
             ends = ((found.lower, -1), (found.upper, 1))
             cells += [number(None if end is None else end[k], side, 6) for end, side in ends]
-    notes = [f"misclassified as {first.predicted}" * first.misclassified, first.note]
+    notes = [_mistake(first), first.note]
     notes += [f"rests on {trusted}" for found in findings for trusted in found.rests_on]
     title = "; ".join(filter(None, [f"{first.model}, input {first.input}", *notes]))
     return Table(title, header, rows)

@@ -16,18 +16,25 @@ from polypath_specs.files import FilePath
 
 _COUNTEREXAMPLES = 24  # shown for each model
 _CLASSES = 10  # in one chart
-_ACCURACY = ("ε", "accuracy, %")
 
 
 def write_report(path: FilePath, findings: Sequence[Finding]) -> None:
     """One HTML page, from the findings of any measures on any models."""
     check_report(path)
     page = Page("Robustness report")
-    page.paragraph(
-        "Certified accuracy is the share of inputs whose label is proved to hold up to ε. Attacked"
-        " accuracy is the share for which no counterexample was found up to ε. The truth lies"
-        " between the two. Means and medians leave out misclassified inputs."
-    )
+    classified = [finding for finding in findings if not hasattr(finding, "outputs")]
+    if any(finding.is_labelled for finding in classified):
+        page.paragraph(
+            "Certified accuracy is the share of inputs whose label is proved to hold up to ε."
+            " Attacked accuracy is the share for which no counterexample was found up to ε. The"
+            " truth lies between the two. Means and medians leave out misclassified inputs."
+        )
+    if not all(finding.is_labelled for finding in classified):
+        page.paragraph(
+            "Inputs with no labels are measured against the model's own predictions, which may be"
+            " wrong. Certified stability is the share of inputs whose prediction is proved to hold"
+            " up to ε. Attacked stability is the share for which no counterexample was found."
+        )
     add_findings(page, tables.shortened(findings))
     page.write(path)
 
@@ -54,19 +61,21 @@ def add_findings(page: Page, findings: Sequence[Finding]) -> None:
 def _curves(page: Page, findings: list[Any], models: dict[str, list[Any]]) -> None:
     epsilons, series = np.linspace(0, reach(findings), 401), []
     side = 0 if is_proved(findings) else 1
+    share = tables.share_name(findings)
+    axes = ("ε", f"{share}, %")
     for colour, (name, own) in enumerate(models.items()):
         certified, attacked = accuracy(own, epsilons)
         series += [Series(f"{name}, certified", epsilons, 100 * certified, colour)] * (side == 0)
         series.append(Series(f"{name}, attacked", epsilons, 100 * attacked, colour, "--"))
-    page.chart(Chart("Accuracy against ε", series, *_ACCURACY))
+    page.chart(Chart(f"{share.capitalize()} against ε", series, *axes))
     for name, own in models.items():
         curves = {k: accuracy(part, epsilons)[side] for k, part in tables.by_class(own).items()}
         weakest = sorted(curves, key=lambda k: curves[k].sum())[:_CLASSES]
         shown = enumerate(k for k in curves if k in weakest)
-        title = f"{('Certified', 'Attacked')[side]} accuracy of {name}, by class"
+        title = f"{('Certified', 'Attacked')[side]} {share} of {name}, by class"
         title += f" (the {_CLASSES} weakest)" * (len(curves) > _CLASSES)
         series = [Series(k, epsilons, 100 * curves[k], colour) for colour, k in shown]
-        page.chart(Chart(title, series, *_ACCURACY))
+        page.chart(Chart(title, series, *axes))
     page.table(tables.against_epsilon(findings, "by model", models))
     if len(models) > 1:
         page.table(tables.best(findings))

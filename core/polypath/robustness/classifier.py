@@ -1,7 +1,6 @@
 """A model with one input and one output, compiled once for any number of questions."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,8 @@ from numpy.typing import ArrayLike
 from polypath import rounding
 from polypath.api import installed_plugins
 from polypath.bounds import Box
-from polypath.data import Picture
+from polypath.data import Picture, Source
+from polypath.data.layout import Shape, as_option, fits, open_shapes, squeezed
 from polypath.graph import Graph, Input, Sparse
 from polypath.model.expressions import exactly
 from polypath.model.fidelity import check_fidelity
@@ -24,24 +24,29 @@ from polypath.model.tensor import Builder, Tensor
 from polypath.registry import Registry
 from polypath_specs import InputError
 
-Shape = tuple[int, ...]
 
-
-def input_shape(model: Model, likely: Sequence[Shape]) -> Shape:
-    """With a batch of one. Other axes that the model leaves open come from a `likely` shape."""
+def input_shape(model: Model, source: Source, given: Shape | None = None) -> Shape:
+    """With a batch of one. Other axes that the model leaves open are `given`, or the inputs'."""
     if len(model.inputs) != 1 or len(model.outputs) != 1 or model.inputs[0].dtype.kind != "f":
         ports = ", ".join(map(str, model.inputs + model.outputs))
         raise InputError(model.source, f"expected one float input and one output, not {ports}")
-    stated = model.inputs[0].shape
-    if stated is not None and None not in stated[1:]:
-        return tuple(size or 1 for size in stated)
-    for shape in likely:
-        if stated is None or (
-            len(shape) == len(stated)
-            and all(a in (None, b) for a, b in zip(stated, shape, strict=True))
-        ):
+    port = model.inputs[0]
+    if port.shape is not None and None not in port.shape[1:]:
+        shape = tuple(size or 1 for size in port.shape)
+        # A flat input may be given the shape that was flattened.
+        is_flattened = given and squeezed(shape) == (math.prod(given),)
+        if not given or is_flattened or squeezed(shape) == squeezed(given):
             return shape
-    raise InputError(model.source, f"the inputs do not fit its input {model.inputs[0]}")
+    elif not given:
+        shapes = open_shapes(source, port.shape)
+        if len(shapes) == 1:
+            return shapes[0]
+        choices = " or ".join(as_option(shape[1:]) for shape in shapes) or "--shape"
+        cause = f"the inputs do not settle the open axes of its input {port}"
+        raise InputError(model.source, f"{cause}; say {choices} (in Python, shape=)")
+    elif fits(given, port.shape):
+        return given
+    raise InputError(model.source, f"{as_option(given[1:])} does not fit its input {port}")
 
 
 def normalising(model: Model, mean: np.ndarray, std: np.ndarray) -> Model:

@@ -27,8 +27,8 @@ def export_instances(
         for number, (classifier, dataset) in enumerate(prepared):
             classes, model = classifier.graph.outputs, f"model{number}.onnx"
             (folder / model).write_bytes(classifier.model.proto.SerializeToString())
-            for index, point in enumerate(dataset.values.astype(classifier.dtype).astype(float)):
-                labels = dataset.labels
+            for index, values in enumerate(dataset.values):
+                point, labels = values.astype(classifier.dtype).astype(float), dataset.labels
                 label = classifier.scores(point).argmax() if labels is None else labels[index]
                 rivals = [k for k in range(classes) if k != label and target in (None, k)]
                 query = Property(len(point), classes)

@@ -1,0 +1,207 @@
+"""Text files with a row of numbers for each input, perhaps below a header."""
+
+import csv
+import io
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from polypath_specs import InputError, read_text
+from polypath_specs.files import FilePath
+
+LABEL_COLUMNS = ("label", "labels")
+LAST_LABEL_COLUMNS = ("target", "targets", "class")  # elsewhere, these may well be features
+ID_COLUMNS = ("id", "index", "unnamed: 0", "file", "filename")
+
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_MISSING = re.compile(r"NA|N/A|NULL|null|None|\?|-|#N/A|#[A-Z/0]+[!?]")  # where a number should be
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # without the empty ones at its end
+    length: int  # with those
+
+
+def is_table(path: FilePath) -> bool:
+    return os.fspath(path).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
+
+
+class Table:
+    """`header` says whether the first row with a number in it only names the columns.
+
+    If it is None, a row that could be either is refused.
+    """
+
+    def __init__(self, path: FilePath, header: bool | None = None) -> None:
+        self.path = path
+        self._lines = io.StringIO(read_text(path), newline="").readlines()
+        self._separator = _separator(self._lines)
+        above, rows = [], self._rows()
+        for first in rows:
+            if _is_data(first.cells):
+                break
+            above.append(first)
+        else:
+            raise InputError(path, "it holds no row of numbers")
+        self.names = self._names(above, first)  # of the columns; empty if there is no header
+        second = next((row for row in rows if not _is_comment(row.cells)), None)
+        if second and not self.names and self._is_header(first, second, header):
+            self.names, first = first.cells, second
+        self.first = first
+        self.width = len(self.names or first.cells)
+
+    def _rows(self) -> Iterator[Row]:
+        reader = csv.reader(self._lines, delimiter=self._separator, skipinitialspace=True)
+        try:
+            for row in reader:
+                cells = list(map(str.strip, row))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield Row(reader.line_num, cells, len(row))
+        except csv.Error as error:
+            raise InputError(self.path, str(error), reader.line_num) from None
+
+    def _names(self, above: list[Row], first: Row) -> list[str]:
+        """The header, from among the titles, comments and units above the first row of numbers."""
+        fitting = []
+        for row in above:
+            names = [row.cells[0].lstrip("# "), *row.cells[1:]]  # NumPy's header is a comment
+            if self._separator == " " and not names[0]:
+                del names[0]
+            if len(first.cells) <= len(names) <= first.length:
+                fitting.append(names)
+        if fitting:
+            return next(filter(_has_known_name, fitting), fitting[-1])
+        for row in above:
+            is_title = len(row.cells) == 1 or (self._separator == " " and row is not above[-1])
+            if not is_title and not _is_comment(row.cells):
+                counts = f"{len(row.cells)} names, but line {first.line} has {len(first.cells)}"
+                raise InputError(self.path, f"the header has {counts} values", row.line)
+        return []
+
+    def _is_header(self, first: Row, second: Row, header: bool | None) -> bool:
+        """Of a row with numbers in it. pandas numbers the columns that have no name."""
+        if _has_known_name(first.cells):
+            return True
+        if not first.cells[0] and second.cells[0] and _counts(first.cells[1:], 0):
+            return True  # above pandas' index
+        if header is None and _may_be_header(first.cells, second.cells):
+            cause = f"the row {', '.join(first.cells[:3])}... may be a header or an input"
+            fix = "say --header or --no-header (in Python, header=)"
+            raise InputError(self.path, f"{cause}; {fix}", first.line)
+        return bool(header)
+
+    def columns_named(self, names: Sequence[str]) -> list[int]:
+        return [k for k, name in enumerate(self.names) if name.lower() in names]
+
+    @property
+    def id_columns(self) -> list[int]:
+        """Those that name the rows."""
+        unnamed_first = [0] if self.names[:1] == [""] else []
+        return unnamed_first + self.columns_named(ID_COLUMNS)
+
+    def column(self, name: str) -> int:
+        if self.names.count(name) != 1:
+            listed = ", ".join(self.names if self.width < 9 else [*self.names[:8], "..."])
+            cause = f"expected one column called {name}, but its header is {listed or 'missing'}"
+            raise InputError(self.path, cause)
+        return self.names.index(name)
+
+    def read(
+        self, numeric: Sequence[int], text: Sequence[int] = ()
+    ) -> tuple[np.ndarray, dict[str, list[str]]]:
+        """Some columns as (rows, columns) numbers, and some as text, by their names."""
+        texts: dict[int, list[str]] = {column: [] for column in text}
+        rows = []
+        for row in itertools.dropwhile(lambda row: row.line < self.first.line, self._rows()):
+            if _is_comment(row.cells):
+                continue
+            if not len(row.cells) <= self.width <= row.length:
+                cause = f"{len(row.cells)} values, but earlier rows have {self.width}"
+                raise InputError(self.path, cause, row.line)
+            cells = row.cells + [""] * (self.width - len(row.cells))
+            rows.append(self._numbers(cells, numeric, row.line))
+            for column, own in texts.items():
+                own.append(cells[column])
+        numbers = np.array(rows)
+        named = {self.names[k].lower() if self.names else "": own for k, own in texts.items()}
+        return numbers, {name: own for name, own in named.items() if any(own)}
+
+    def _numbers(self, cells: list[str], columns: Sequence[int], line: int) -> np.ndarray:
+        try:
+            numbers = np.array([cells[k] for k in columns], float)
+        except ValueError:
+            bad = next(k for k in columns if not is_float(cells[k]))
+            name = self.names[bad] if self.names and self.names[bad] else bad + 1
+            found = repr(cells[bad][:40]) if cells[bad] else "nothing"
+            cause = f"column {name} holds {found}; expected numbers such as 0.5"
+            raise InputError(self.path, cause, line) from None
+        if not np.isfinite(numbers).all():
+            raise InputError(self.path, "a value is NaN or infinite", line)
+        return numbers
+
+
+def _separator(lines: list[str]) -> str:
+    """That of the last row with a digit. A comma beside a semicolon or tab is no separator."""
+    rows = (line for line in reversed(lines) if not line.lstrip().startswith("#"))
+    last = re.sub(r'"[^"]*"', "x", next((row for row in rows if re.search(r"\d", row)), "")).strip()
+    if ";" in last:
+        return ";"
+    if re.search(r"[^,\s] *\t\s*[^,\s]", last):
+        return "\t"
+    return " " if " " in last and "," not in last else ","
+
+
+def is_float(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _MISSING.fullmatch(cell))
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's error starts with # too, and so may the id before a row's numbers."""
+    if not cells[0].startswith("#") or _MISSING.fullmatch(cells[0]):
+        return False
+    return len(cells) == 1 or not all(map(_is_value, cells[1:]))
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether to leave it out might lose an input. A dash also stands for "no unit"."""
+    filled = [cell for cell in cells if cell]
+    has_number = any(_NUMBER.fullmatch(cell) or is_float(cell) for cell in filled)
+    return not _is_comment(cells) and (has_number or all(map(_is_value, filled)))
+
+
+def _has_known_name(cells: list[str]) -> bool:
+    known = (*LABEL_COLUMNS, *LAST_LABEL_COLUMNS, *ID_COLUMNS)
+    return any(cell.lower() in known for cell in cells)
+
+
+def _counts(cells: list[str], start: int) -> bool:
+    return cells == [str(start + k) for k in range(len(cells))]
+
+
+def _may_be_header(first: list[str], second: list[str]) -> bool:
+    """Whether a row looks like numbers for the columns, apart from one column at either end."""
+    for cells in (first, first[1:], first[:-1]):
+        if cells is not first and len(cells) < 3:  # too few to look like anything
+            break
+        if _counts(cells, 0) or (len(cells) > 3 and _counts(cells, 1)):
+            return True
+    if len(first) < 2 or not all(cell.isdecimal() for cell in first):
+        return False
+    # Such as years or wavelengths, above measurements.
+    is_rising = all(float(a) < float(b) for a, b in itertools.pairwise(first))
+    return is_rising and not any(cell.lstrip("-").isdecimal() for cell in second)
