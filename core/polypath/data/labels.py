@@ -47,14 +47,14 @@ def _from_table(table: Table, part: str | None) -> tuple[np.ndarray, Ids]:
         ids = [0]
     if not (others := [k for k in range(table.width) if k not in ids]):
         raise InputError(table.path, "it has ids, but no column of labels")
-    labels, names = table.read(others, ids)
+    labels, row_names = table.read(others, ids)
     if table.names and len(others) > 1 and not _is_one_hot(labels):
         fix = f"say which, as in --labels {table.path}:{table.names[others[-1]]}"
         raise InputError(table.path, f"several columns may be the labels; {fix}")
     has_empty_column = table.first.length > table.width == 1
     if has_empty_column and len(labels) > 1 and (np.diff(labels[:, 0]) == 1).all():
         raise InputError(table.path, "it numbers the rows, but its column of labels is empty")
-    return labels, names
+    return labels, row_names
 
 
 def in_order(source: Source, labels: np.ndarray, ids: Ids, origin: str) -> np.ndarray:

@@ -63,7 +63,7 @@ def open_shapes(source: Source, stated: tuple[int | None, ...] | None) -> list[S
     own = own_shape(source)
     if not source.files and fitting(own):  # an array is taken at its word
         return fitting(own)
-    others = [(math.prod(own),)]
+    others: list[Shape] = [(math.prod(own),)]
     if source.files:
         others += [own, (own[2], *own[:2]), (*own[:2], 3), (3, *own[:2])]
         others += [own[:2]] if own[2] == 1 else []

@@ -19,6 +19,7 @@ ID_COLUMNS = ("id", "index", "unnamed: 0", "file", "filename")
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _MISSING = re.compile(r"NA|N/A|NULL|null|None|\?|-|#N/A|#[A-Z/0]+[!?]")  # where a number should be
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)  # in place of an id
 
 
 class Row(NamedTuple):
@@ -48,10 +49,15 @@ class Table:
             above.append(first)
         else:
             raise InputError(path, "it holds no row of numbers")
-        self.names = self._names(above, first)  # of the columns; empty if there is no header
+        comments = [row for row in above if _is_comment(row.cells)]
+        # The columns' names, which are empty if there is no header.
+        self.names = self._names([row for row in above if row not in comments], first)
         second = next((row for row in rows if not _is_comment(row.cells)), None)
-        if second and not self.names and self._is_header(first, second, header):
+        if not self.names and self._is_header(first, second, header):
+            if second is None:
+                raise InputError(path, "it holds no row of numbers below its header")
             self.names, first = first.cells, second
+        self.names = self.names or self._names(comments, first)  # as NumPy writes a header
         self.first = first
         self.width = len(self.names or first.cells)
 
@@ -68,10 +74,10 @@ class Table:
             raise InputError(self.path, str(error), reader.line_num) from None
 
     def _names(self, above: list[Row], first: Row) -> list[str]:
-        """The header, from among the titles, comments and units above the first row of numbers."""
+        """The header, from among the titles and units above the first row of numbers."""
         fitting = []
         for row in above:
-            names = [row.cells[0].lstrip("# "), *row.cells[1:]]  # NumPy's header is a comment
+            names = [row.cells[0].lstrip("# "), *row.cells[1:]]
             if self._separator == " " and not names[0]:
                 del names[0]
             if len(first.cells) <= len(names) <= first.length:
@@ -85,13 +91,13 @@ class Table:
                 raise InputError(self.path, f"the header has {counts} values", row.line)
         return []
 
-    def _is_header(self, first: Row, second: Row, header: bool | None) -> bool:
+    def _is_header(self, first: Row, second: Row | None, header: bool | None) -> bool:
         """Of a row with numbers in it. pandas numbers the columns that have no name."""
         if _has_known_name(first.cells):
             return True
-        if not first.cells[0] and second.cells[0] and _counts(first.cells[1:], 0):
+        if second and second.cells[0] and not first.cells[0] and _counts(first.cells[1:], 0):
             return True  # above pandas' index
-        if header is None and _may_be_header(first.cells, second.cells):
+        if header is None and _may_be_header(first.cells, second and second.cells):
             cause = f"the row {', '.join(first.cells[:3])}... may be a header or an input"
             fix = "say --header or --no-header (in Python, header=)"
             raise InputError(self.path, f"{cause}; {fix}", first.line)
@@ -128,7 +134,12 @@ class Table:
             cells = row.cells + [""] * (self.width - len(row.cells))
             rows.append(self._numbers(cells, numeric, row.line))
             for column, own in texts.items():
-                own.append(cells[column])
+                if _SUMMARY.fullmatch(cells[column]):
+                    cause = (
+                        f"the row {cells[column]} seems to sum up the others; remove or rename it"
+                    )
+                    raise InputError(self.path, cause, row.line)
+                own.append(re.sub(r"^(\d+)\.0$", r"\1", cells[column]))  # as pandas may write an id
         numbers = np.array(rows)
         named = {self.names[k].lower() if self.names else "": own for k, own in texts.items()}
         return numbers, {name: own for name, own in named.items() if any(own)}
@@ -141,6 +152,8 @@ class Table:
             name = self.names[bad] if self.names and self.names[bad] else bad + 1
             found = repr(cells[bad][:40]) if cells[bad] else "nothing"
             cause = f"column {name} holds {found}; expected numbers such as 0.5"
+            if line == self.first.line and not self.names:
+                cause += ", or --header if this row is one"
             raise InputError(self.path, cause, line) from None
         if not np.isfinite(numbers).all():
             raise InputError(self.path, "a value is NaN or infinite", line)
@@ -178,7 +191,7 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _is_data(cells: list[str]) -> bool:
-    """Whether to leave it out might lose an input. A dash also stands for "no unit"."""
+    """Whether to leave it out might lose an input."""
     filled = [cell for cell in cells if cell]
     has_number = any(_NUMBER.fullmatch(cell) or is_float(cell) for cell in filled)
     return not _is_comment(cells) and (has_number or all(map(_is_value, filled)))
@@ -193,8 +206,10 @@ def _counts(cells: list[str], start: int) -> bool:
     return cells == [str(start + k) for k in range(len(cells))]
 
 
-def _may_be_header(first: list[str], second: list[str]) -> bool:
+def _may_be_header(first: list[str], second: list[str] | None) -> bool:
     """Whether a row looks like numbers for the columns, apart from one column at either end."""
+    if second is None:
+        return len(first) > 2 and _counts(first, 0)
     for cells in (first, first[1:], first[:-1]):
         if cells is not first and len(cells) < 3:  # too few to look like anything
             break
