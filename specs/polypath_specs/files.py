@@ -57,13 +57,16 @@ def read_text(path: FilePath) -> str:
         raise InputError(path, "not UTF-8 text; save the file as UTF-8", line) from None
 
 
-def read_rows(path: FilePath) -> Iterator[tuple[int, list[str]]]:
-    """A CSV file's line numbers and stripped cells, without blank rows and comments."""
+def read_rows(path: FilePath, keep_comments: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """A CSV file's line numbers and stripped cells, without blank rows and comments.
+
+    `keep_comments` is for files whose first column holds names, which may start with `#`.
+    """
     reader = csv.reader(io.StringIO(read_text(path), newline=""), skipinitialspace=True)
     try:
         for row in reader:
             cells = list(map(str.strip, row))
-            if any(cells) and not _COMMENT.match(cells[0]):
+            if any(cells) and (keep_comments or not _COMMENT.match(cells[0])):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(path, str(error), reader.line_num) from None
@@ -80,13 +83,33 @@ def blaming(path: FilePath) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
-    """A kill leaves either the old file or the new one."""
+    """A kill or a full disk leaves either the old file or the new one."""
     new = path.with_name(f".{path.name}.new")
-    with new.open(mode, **options) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    new.replace(path)
+    try:
+        with new.open(mode, **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other runs out of it. The lock ends with this process."""
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".lock").open("a")
+    with file:
+        try:
+            if hasattr(os, "lockf"):
+                os.lockf(file.fileno(), os.F_TLOCK, 0)
+        except (BlockingIOError, PermissionError):
+            raise InputError(folder, "another run is writing here") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        yield
 
 
 def new_folder(path: FilePath) -> Path:

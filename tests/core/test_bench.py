@@ -32,7 +32,7 @@ def test_bench_decides_our_suite(tmp_path):
         row[4] == "sat" for row in rows
     )
     text = (tmp_path / "suite/pendulum_pendulum_wide_sat.counterexample").read_text()
-    assert re.fullmatch(r"sat\n\((\s*\([XY]_\d \S+\)){5}\)\n", text)
+    assert re.fullmatch(r"\((\s*\([XY]_\d \S+\)){5}\)\n", text)
     x = np.float32([re.findall(r"X_\d (\S+)\)", text)])
     (y,) = onnxruntime.InferenceSession(SUITE / "onnx/pendulum.onnx").run(None, {"X": x})
     assert abs(x).max() <= 0.5

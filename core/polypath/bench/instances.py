@@ -3,8 +3,8 @@
 import ast
 import fnmatch
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,10 +32,7 @@ class Instance:
         return self.category, self.onnx, self.vnnlib, self.repeat
 
     def locate(self, listed: str) -> Path:
-        """Competitions ship files gzipped, and list them by their plain names."""
-        path = self.folder / listed.replace("\\", "/")
-        packed = Path(f"{path}.gz")
-        return packed if not os.path.exists(path) and os.path.exists(packed) else path
+        return _locate(self.folder, listed)
 
     @property
     def networks(self) -> Path | dict[str, Path]:
@@ -43,14 +40,30 @@ class Instance:
         return paths.get("", paths)
 
 
+def _locate(folder: Path, listed: str) -> Path:
+    """Competitions ship files gzipped, and list them by their plain names."""
+    path = folder / listed.replace("\\", "/")
+    packed = Path(f"{path}.gz")
+    return packed if not os.path.exists(path) and os.path.exists(packed) else path
+
+
 def read_instances(
-    paths: Sequence[Path], timeout: float | None = None, version: str = "1.0"
+    paths: Sequence[Path],
+    timeout: float | None = None,
+    version: str = "1.0",
+    warn: Callable[[InputError], None] | None = None,
 ) -> list[Instance]:
-    """From each list, or from those in or below each folder. `version` is the preferred one."""
+    """From each list, or from those in or below each folder. `version` is the preferred one.
+
+    `warn` hears of rows in an expected.csv that look mistyped.
+    """
     files = {file.resolve(): file for path in paths for file in _lists_in(path, version)}
-    instances, seen = [], Counter[tuple[str, str, str, int]]()
+    by_folder = defaultdict(list)  # lists that lie side by side share an expected.csv
     for file in files.values():
-        for instance in _read_list(file, timeout):
+        by_folder[file.parent] += _read_list(file, timeout)
+    instances, seen = [], Counter[tuple[str, str, str, int]]()
+    for folder, listed in by_folder.items():
+        for instance in _with_expected(listed, folder / "expected.csv", warn):
             instances.append(replace(instance, repeat=seen[instance.key]))
             seen[instance.key] += 1
     return instances
@@ -100,11 +113,20 @@ def choose(
     return chosen
 
 
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """A row that starts with `#` is a comment, unless there is a file of that very name."""
+    for line, cells in read_rows(path, keep_comments=True):
+        if any("\n" in cell or "\r" in cell for cell in cells):
+            raise InputError(path, "a quotation mark above is not closed on its line", line)
+        if not cells[0].startswith("#") or os.path.isfile(_locate(path.parent, cells[0])):
+            yield line, cells
+
+
 def _read_list(path: Path, timeout: float | None) -> list[Instance]:
     folder, home = path.resolve().parent, path.parent
     category = folder.parent.name if folder.name in VERSIONS else folder.name
-    expected, instances = _read_expected(path.with_name("expected.csv")), []
-    for count, (line, cells) in enumerate(read_rows(path)):
+    instances = []
+    for count, (line, cells) in enumerate(_rows(path)):
         if len(cells) < 2 or not all(cells[:2]) or any(cells[3:]):
             raise InputError(path, "expected onnx,vnnlib,timeout, separated by commas", line)
         onnx, vnnlib, listed = (*cells, "")[:3]
@@ -119,8 +141,8 @@ def _read_list(path: Path, timeout: float | None) -> list[Instance]:
                 path, f"expected a timeout in seconds, found {listed!r}", line
             ) from None
         limit = seconds if timeout is None else timeout
-        models, verdict = listed_models(onnx, path, line), expected.get(_key(onnx, vnnlib))
-        instances.append(Instance(category, home, onnx, vnnlib, models, limit, verdict))
+        models = listed_models(onnx, path, line)
+        instances.append(Instance(category, home, onnx, vnnlib, models, limit))
     if not instances:
         raise InputError(path, "it lists no instance")
     return instances
@@ -138,18 +160,51 @@ def listed_models(cell: str, path: object, line: int | None = None) -> tuple[tup
     raise InputError(path, "expected models as [('name', 'path'), ...]", line)
 
 
-def _key(*cells: str) -> tuple[str, ...]:
-    return tuple(os.path.normpath(cell.replace("\\", "/")).removesuffix(".gz") for cell in cells)
+def _files(models: Sequence[tuple[str, str]], vnnlib: str) -> tuple[str, ...]:
+    """The same however the paths are spelt."""
+    paths = [*(path for _, path in sorted(models)), vnnlib]
+    return tuple(os.path.normpath(path.replace("\\", "/")).removesuffix(".gz") for path in paths)
 
 
-def _read_expected(path: Path) -> dict[tuple[str, ...], str]:
-    """The columns are onnx, vnnlib and verdict, unless a header puts them elsewhere."""
-    verdicts, names, columns = {}, ("onnx", "vnnlib", "verdict"), [0, 1, 2]
-    for line, cells in read_rows(path) if path.exists() else ():
-        if set(names) <= set(lowered := [cell.lower() for cell in cells]):
+def _with_expected(
+    instances: list[Instance], path: Path, warn: Callable[[InputError], None] | None
+) -> list[Instance]:
+    if not path.exists():
+        return instances
+    verdicts, lines = _read_expected(path)
+    listed = [_files(instance.models, instance.vnnlib) for instance in instances]
+    if verdicts.keys().isdisjoint(listed):
+        example = f"{instances[0].onnx},{instances[0].vnnlib}"
+        raise InputError(path, f"no row names a listed instance, such as {example}")
+    # Spare rows alone only mean that the list is a selection.
+    if warn and (spare := verdicts.keys() - listed) and set(listed) - verdicts.keys():
+        cause = f"this row names no listed instance; {len(spare):,} in all go unchecked"
+        warn(InputError(path, cause, min(lines[files] for files in spare)))
+    pairs = zip(instances, listed, strict=True)
+    return [replace(instance, expected=verdicts.get(files)) for instance, files in pairs]
+
+
+def _read_expected(
+    path: Path,
+) -> tuple[dict[tuple[str, ...], str | None], dict[tuple[str, ...], int]]:
+    """Each instance's verdict, or None if it is undecided, and its line.
+
+    The columns are onnx, vnnlib and verdict, unless a header puts them elsewhere.
+    """
+    names, columns = ("onnx", "vnnlib", "verdict"), [0, 1, 2]
+    verdicts: dict[tuple[str, ...], str | None] = {}
+    lines = {}
+    for line, cells in _rows(path):
+        lowered = [cell.lower() for cell in cells]
+        if set(names) <= set(lowered):
             columns = [lowered.index(name) for name in names]
-        elif len(cells) <= max(columns) or lowered[columns[2]] not in (*_EXPECTED, *_UNDECIDED):
+            continue
+        if len(cells) <= max(columns) or lowered[columns[2]] not in (*_EXPECTED, *_UNDECIDED):
             raise InputError(path, "expected onnx,vnnlib,verdict, with sat, unsat or error", line)
-        elif verdict := _EXPECTED.get(lowered[columns[2]]):
-            verdicts[_key(cells[columns[0]], cells[columns[1]])] = verdict
-    return verdicts
+        files = _files(listed_models(cells[columns[0]], path, line), cells[columns[1]])
+        verdict, earlier = _EXPECTED.get(lowered[columns[2]]), verdicts.get(files)
+        if verdict and earlier and verdict != earlier:
+            raise InputError(path, f"{verdict} here, but {earlier} in line {lines[files]}", line)
+        if not earlier:
+            verdicts[files], lines[files] = verdict, line
+    return verdicts, lines

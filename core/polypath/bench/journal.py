@@ -14,6 +14,7 @@ from polypath_specs import InputError
 from polypath_specs.files import blaming
 
 NAME, FORMAT = "journal.jsonl", 1
+_CRASH = "stage "  # how a `StageReport.failure` starts, which a note has in front of all else
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +37,22 @@ class Entry:
         return self.category, self.onnx, self.vnnlib, self.repeat
 
     @property
+    def name(self) -> str:
+        return f"{self.category} {self.onnx} {self.vnnlib}"
+
+    @property
     def is_wrong(self) -> bool:
         return self.verdict in ("sat", "unsat") and self.expected not in (None, self.verdict)
+
+    @property
+    def has_crash(self) -> bool:
+        """Whether a stage crashed, though a later one may have decided."""
+        return self.verdict != "error" and self.note.startswith(_CRASH)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it says nothing of the instance, and so is worth another try."""
+        return self.verdict == "error" or (self.verdict == "unknown" and self.has_crash)
 
     def line(self) -> bytes:
         return json.dumps({name: getattr(self, name) for name in self.__slots__}).encode() + b"\n"

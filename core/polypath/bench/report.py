@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from polypath.bench.comparison import WRONG, Comparison
 from polypath.report.chart import Chart, Series
 from polypath.report.page import Page
 from polypath.report.table import Table, percent
+from polypath_specs import InputError
 from polypath_specs.files import FilePath, blaming
 
 _LEAST = 1e-3  # seconds that a logarithmic axis shows
+_FIRST_COLUMNS = ("category", "onnx", "vnnlib", "truth")  # of a spreadsheet
 _SCORING = (
     "As in VNN-COMP, a right answer earns 10 points and a wrong one -150. Each family is scaled so"
     " that its best run gets 100, and the score is their sum. Other tools' counterexamples are not"
@@ -58,6 +61,23 @@ def _conflicts(runs: Comparison) -> Table:
     return Table(f"Conflicts: {len(rows) or 'none'}", header if rows else [], rows)
 
 
+def _changed(runs: Comparison) -> Iterator[Table]:
+    rows = [
+        [*key[:3], key.files[:8], ", ".join(t.name for t in runs.tools if key in t.answers)]
+        for key in sorted(runs.instances)
+        if key.files
+    ]
+    if rows:
+        title = "Run on other files than are listed or than other runs had, and so judged apart"
+        yield Table(title, ["family", "onnx", "vnnlib", "digest", "runs"], rows)
+
+
+def _crashes(runs: Comparison) -> Iterator[Table]:
+    rows = [[t.name, count, note] for t in runs.tools for note, count in t.crashes.most_common()]
+    if rows:
+        yield Table("Stages that crashed", ["run", "instances", "cause"], rows)
+
+
 def _stages(runs: Comparison) -> Iterator[Table]:
     for tool in runs.tools:
         if total := sum(tool.stages.values()):
@@ -85,7 +105,8 @@ def _charts(runs: Comparison) -> Iterator[Chart]:
 
 
 def parts(runs: Comparison) -> list[Table | Chart]:
-    return [_standings(runs), _families(runs), *_charts(runs), *_stages(runs), _conflicts(runs)]
+    scores = [_standings(runs), _families(runs), *_changed(runs)]
+    return [*scores, *_charts(runs), *_stages(runs), *_crashes(runs), _conflicts(runs)]
 
 
 def write_page(path: FilePath, runs: Comparison) -> None:
@@ -101,12 +122,22 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
+def check_spreadsheet(path: Path) -> None:
+    """Only an earlier report may be replaced, lest a run's results.csv be taken for the target."""
+    with blaming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and path.stat().st_size:
+            with path.open("rb") as file:
+                if not file.read(64).startswith(",".join(_FIRST_COLUMNS).encode("utf-8-sig")):
+                    raise InputError(path, "it exists, and is no earlier report; choose another")
+
+
 def write_spreadsheet(path: FilePath, runs: Comparison) -> None:
     """A row for each instance."""
     names = [f"{tool.name} {column}" for tool in runs.tools for column in ("result", "seconds")]
     with blaming(path), open(path, "w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, ["category", "onnx", "vnnlib", "truth", *names]))
+        writer.writerow(map(_as_text, [*_FIRST_COLUMNS, *names]))
         for key in runs.instances:
             row: list[Any] = [*map(_as_text, key[:3]), runs.truth.get(key, "")]
             writer.writerow(

@@ -14,6 +14,7 @@ from polypath.bench.instances import Instance
 from polypath.chain import Step
 from polypath.executors import Cluster, Executor, Local, Lost
 from polypath.model.files import Model, read_model
+from polypath.model.nnet import NnetUnits
 from polypath.resources import Budget
 from polypath.result import Result
 from polypath_specs import InputError, parse_query, read_text
@@ -21,14 +22,19 @@ from polypath_specs import InputError, parse_query, read_text
 _MOMENT = 2.0  # seconds, and at most a fifteenth of an instance's limit
 
 
+def counterexample_text(result: Result) -> str:
+    """As the competition's scorer reads it: the values alone."""
+    if result.query_version != "1.0":
+        return f"{result.assignment()}\n"
+    pairs = [f"({v.name}_{i} {x})" for v in result.witness for i, x in enumerate(v.numbers())]
+    return "(" + "\n ".join(pairs) + ")\n"
+
+
 def result_text(result: Result) -> str:
     """The competition's result file."""
     if result.verdict != "sat":
         return result.verdict.replace("timed-out", "timeout") + "\n"
-    if result.query_version != "1.0":
-        return f"sat\n{result.assignment()}\n"
-    pairs = [f"({v.name}_{i} {x})" for v in result.witness for i, x in enumerate(v.numbers())]
-    return "sat\n(" + "\n ".join(pairs) + ")\n"
+    return "sat\n" + counterexample_text(result)
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Contents(NamedTuple):
     models: dict[str, Model]
 
     @classmethod
-    def of(cls, instance: Instance, read: Callable[[Path], Model] = read_model) -> "Contents":
+    def of(cls, instance: Instance, read: Callable[[Path], Model]) -> "Contents":
         models = {name: read(instance.locate(path)) for name, path in instance.models}
         return cls(read_text(instance.locate(instance.vnnlib)), models)
 
@@ -58,9 +64,9 @@ class Contents(NamedTuple):
         return hashlib.sha256("".join(parts).encode()).hexdigest()[:32]
 
 
-def reader() -> Callable[[Instance], Contents | InputError]:
+def reader(nnet_units: NnetUnits | None) -> Callable[[Instance], Contents | InputError]:
     """For going through a list, in which neighbours often have the same model."""
-    read = functools.lru_cache(8)(read_model)
+    read = functools.lru_cache(8)(lambda path: read_model(path, nnet_units))
 
     def contents(instance: Instance) -> Contents | InputError:
         try:
@@ -79,12 +85,14 @@ class Settings:
     cores: int | None = None
     device: str = HOST
     cluster: str | None = None
+    nnet_units: NnetUnits | None = None
 
     def __call__(self, item: tuple[int, Instance, Any], budget: Budget) -> Run:
         """The job. An item brings its contents along, or else they are read here."""
         (_, instance, contents), start = item, time.monotonic()
         try:
-            if isinstance(contents := contents or Contents.of(instance), InputError):
+            contents = contents or reader(self.nnet_units)(instance)
+            if isinstance(contents, InputError):
                 raise contents
             query = parse_query(contents.query, str(instance.locate(instance.vnnlib)))
             result = verify(
@@ -104,10 +112,12 @@ class Settings:
         stages = dict.fromkeys((s.name for s in result.stages), 0.0)
         for stage in result.stages:
             stages[stage.name] = round(stages[stage.name] + stage.seconds, 5)
+        note = "; ".join(dict.fromkeys(s.failure for s in result.stages if s.failure))
         if result.verdict == "timed-out" or seconds > instance.timeout:
-            return Run("timeout", seconds, contents.digest, "", stages)
-        note = result.reason if result.verdict == "unknown" else ""
-        text = result_text(result) if result.witness else ""
+            return Run("timeout", seconds, contents.digest, note, stages)
+        if result.verdict == "unknown":
+            note = note or result.reason
+        text = counterexample_text(result) if result.witness else ""
         return Run(result.verdict, seconds, contents.digest, note, stages, text)
 
 
@@ -136,7 +146,7 @@ def run_instances(
 def _run_all(
     instances: Mapping[int, Instance], settings: Settings, executor: Executor, brief: bool = False
 ) -> Iterator[tuple[int, Run]]:
-    read = reader()
+    read = reader(settings.nnet_units)
 
     def items() -> Iterator[tuple[Any, float]]:
         for number, instance in instances.items():

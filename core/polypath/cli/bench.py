@@ -2,13 +2,24 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from polypath.cli.options import Arithmetic, Chain, Cluster, Cores, Device
+from polypath.cli.options import Arithmetic, Chain, Cluster, Cores, Device, NnetUnits
 from polypath.cli.progress import Counter
 from polypath_specs import InputError
+from polypath_specs.files import locked
+
+
+def _tell(text: object) -> None:
+    from polypath.report.table import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+def _warn(problem: InputError) -> None:
+    _tell(f"warning: {problem}")
 
 
 def bench(
@@ -41,6 +52,7 @@ def bench(
     ] = None,
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
+    nnet_units: NnetUnits = None,
     cores: Cores = None,
     device: Device = "cpu",
     cluster: Cluster = None,
@@ -48,47 +60,54 @@ def bench(
         bool, typer.Option("--refresh", help="Replace results whose files or timeout have changed.")
     ] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace all earlier results in DIR.")
+        bool,
+        typer.Option("--overwrite", help="Replace all results in DIR, or those a filter chooses."),
     ] = False,
 ) -> None:
-    """Run VNN-COMP benchmarks. Exits with 1 if a verdict contradicts an expected.csv."""
-    from polypath.api import installed_plugins
+    """Run VNN-COMP benchmarks.
+
+    Exits with 1 if a verdict contradicts an expected.csv, and with 2 if every instance fails.
+    """
+    from polypath.api import installed_plugins, machine_budget
+    from polypath.bench.earlier import Redo, take_stock
     from polypath.bench.instances import choose, read_instances
     from polypath.bench.results import Results
     from polypath.bench.runs import Settings, run_instances
     from polypath.chain import read_chain
-    from polypath.report.table import printable
-
-    def complain(word: str, entry: Any, cause: str) -> None:
-        names = f"{entry.category} {entry.onnx} {entry.vnnlib}"
-        print(printable(f"{word}: {names}: {cause}"), file=sys.stderr)
 
     if cluster and jobs:
         raise InputError("--jobs", "on a cluster, each of Dask's threads runs one instance")
-    settings = Settings(
-        read_chain(chain, installed_plugins()), arithmetic, jobs, cores, device, cluster
-    )
-    instances = read_instances(lists, timeout, vnnlib_version)
-    chosen = choose(instances, family or (), match or ())
-    redo: Any = "all" if overwrite else "changed" if refresh else "nothing"
-    with Results(out, instances, settings, redo) as results, Counter("instances") as counter:
-        pending = {number: instances[number] for number in chosen if number not in results.done}
-        if earlier := len(chosen) - len(pending):
-            counter.clear()
-            print(f"{earlier:,} of {len(chosen):,} results are from before", file=sys.stderr)
-        for done, (number, run) in enumerate(
-            run_instances(pending, settings) if pending else (), 1
-        ):
-            entry = results.add(number, run)
-            if entry.note and entry.verdict != entry.expected:
-                counter.clear()
-                complain(entry.verdict, entry, entry.note)
-            counter.show(done, len(pending))
-    table, wrong = results.summary(chosen)
-    for entry in wrong:
-        complain("WRONG", entry, f"{entry.verdict}, but {entry.expected} is expected")
-    print(table)
-    raise typer.Exit(1 if wrong else 0)
+    machine_budget(cores, None, device)  # checks them
+    steps = read_chain(chain, installed_plugins())
+    settings = Settings(steps, arithmetic, jobs, cores, device, cluster, nnet_units)
+    instances = read_instances(lists, timeout, vnnlib_version, _warn)
+    chosen = {number: instances[number] for number in choose(instances, family or (), match or ())}
+    redo: Redo = "changed" if refresh else "nothing"
+    if overwrite:
+        redo = "chosen" if family or match else "all"
+    with locked(out):
+        earlier = take_stock(out, chosen.values(), settings, redo)
+        done = {entry.key for entry in earlier.kept}
+        pending = {number: own for number, own in chosen.items() if own.key not in done}
+        if count := len(chosen) - len(pending):
+            _tell(f"{count:,} of {len(chosen):,} results are from before")
+        with Results(out, instances, earlier) as results, Counter("instances") as counter:
+            runs = run_instances(pending, settings) if pending else ()
+            for count, (number, run) in enumerate(runs, 1):
+                entry = results.add(number, run)
+                if entry.note and not entry.verdict == entry.expected == "error":
+                    counter.clear()
+                    _tell(f"{entry.verdict}: {entry.name}: {entry.note}")
+                counter.show(count, len(pending))
+            summary = results.finish(chosen)
+    for entry in summary.wrong:
+        _tell(f"WRONG: {entry.name}: {entry.verdict}, but {entry.expected} is expected")
+    if crashed := summary.crashed:
+        _tell(f"warning: a stage crashed on {len(crashed):,} instances; first, {crashed[0].note}")
+    print(summary.table)
+    if not summary.checked:
+        raise InputError(out, "nothing was checked, as every instance failed")
+    raise typer.Exit(1 if summary.wrong else 0)
 
 
 def report(
@@ -114,17 +133,16 @@ def report(
 ) -> None:
     """Compare benchmark runs: scores, solved counts, times and conflicts."""
     from polypath.bench.comparison import Comparison
-    from polypath.bench.instances import read_instances
-    from polypath.bench.report import parts, write_page, write_spreadsheet
+    from polypath.bench.instances import VERSIONS, read_instances
+    from polypath.bench.report import check_spreadsheet, parts, write_page, write_spreadsheet
     from polypath.report import check_report
 
     if report:
         check_report(report)
-    if spreadsheet and spreadsheet.exists():
-        with spreadsheet.open("rb") as file:
-            if not file.read(64).startswith("\ufeffcategory,onnx,vnnlib,truth".encode()):
-                raise InputError(spreadsheet, "it exists, and is no earlier report; choose another")
-    comparison = Comparison(runs, read_instances(benchmarks or []), timeout)
+    if spreadsheet:
+        check_spreadsheet(spreadsheet)
+    lists = [read_instances(benchmarks or [], version=version) for version in VERSIONS]
+    comparison = Comparison(runs, lists, timeout)
     print(*parts(comparison), sep="\n\n")
     if report:
         write_page(report, comparison)
