@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,9 +16,11 @@ from PIL import Image
 import polypath
 from polypath_plugins.training.federated import Federation
 from polypath_plugins.training.messages import Codec
+from polypath_specs.files import locked
 from support import ROOT, dense, outputs_of, random_layers, run
 
 KEY = "a secret that is long enough"
+OWNER = "Example Organisation for Verified Networks"
 
 
 def test_compression_keeps_the_largest_signs_in_few_bytes():
@@ -95,6 +98,54 @@ def test_harden_trains_audits_and_resumes_exactly(home):
     for model in (home / "straight").glob("*.onnx"):
         assert model.read_bytes() == (home / "resumed" / model.name).read_bytes()
     assert "other --seed" in call(home, f"{line} --rounds 60 --out resumed --seed 1").stderr
+    assert len(list((home / "resumed/checkpoints").glob("*_rounds25.onnx"))) == 3
+
+
+def test_harden_replaces_no_model_but_its_own_and_keeps_that(home, tmp_path):
+    from polypath.api import machine_budget
+    from polypath_plugins.training.distillation import Training
+    from polypath_plugins.training.examples import read_examples
+    from polypath_plugins.training.hardening import Hardening
+
+    examples = read_examples(home / "bars.npz", None, (0, 1), None).split(0.2, 0)
+    items, plain = [(0.1, None), (0.1, 10.0)], tmp_path / "plain_density0.1.onnx"
+
+    def prepare(rounds, seed=0):
+        return Hardening(*examples, Training(2, rounds, 0.1, seed=seed), tmp_path, 0, 0.1).prepared(
+            items
+        )
+
+    def harden(rounds):
+        job = prepare(rounds)
+        for item in items:
+            job(item, machine_budget(1))
+
+    harden(2)
+    first = plain.read_bytes()
+    harden(3)
+    assert (tmp_path / "checkpoints/plain_density0.1_rounds2.onnx").read_bytes() == first
+    second = plain.read_bytes()
+    assert second != first
+    plain.write_bytes(first)  # as if the longer run had been interrupted
+    harden(3)
+    assert plain.read_bytes() == second
+    with pytest.raises(polypath.InputError, match="other --seed"):
+        prepare(3, seed=1)
+    for foreign in (b"precious", dense(random_layers(0, [2, 2])).SerializeToString()):
+        plain.write_bytes(foreign)
+        with pytest.raises(polypath.InputError, match="would be replaced"):
+            prepare(3)
+    plain.write_bytes(second)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(polypath.InputError, match="would be replaced"):
+        prepare(3, seed=1)
+
+
+@pytest.mark.skipif(not hasattr(os, "lockf"), reason="there are no locks")
+def test_harden_keeps_out_of_a_folder_that_another_run_has(home):
+    with locked(home / "busy"):
+        done = call(home, "harden --inputs bars.npz --out busy")
+    assert (done.returncode, done.stderr) == (2, "error: busy: another run is writing here\n")
 
 
 def test_the_saliency_attack_is_blinded_by_large_logits_alone(home):
@@ -197,6 +248,53 @@ def test_files_of_format_1_still_open(home, tmp_path):
     (stored / "marked.safetensors").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     with pytest.raises(polypath.InputError, match="checksum"):
         read_network(stored / "marked.safetensors")
+
+
+def test_files_whose_draws_tie_open_alike_whichever_way_a_cpu_sorts(home, monkeypatch):
+    from polypath_plugins.training.certificate import read_certificate
+    from polypath_plugins.training.passport import Marked, settled
+
+    stored, argsort = ROOT / "tests/stored", np.argsort
+
+    def ties_backwards(values, kind=None):
+        if kind == "stable":
+            return argsort(values, kind=kind)
+        return len(values) - 1 - argsort(values[::-1], kind="stable")
+
+    for sort in (lambda values, kind=None: argsort(values, kind="stable"), ties_backwards):
+        monkeypatch.setattr(np, "argsort", sort)
+        for name in ("training-1/tied_padding.cert", "certificate-2/tied.cert"):
+            opened = read_certificate(stored / name, KEY.encode())
+            assert (opened.owner, opened.other_readings) == (OWNER, ())
+        # Its tie lies within the name, so only a model that was marked with it can tell.
+        opened = read_certificate(stored / "training-1/tied_name.cert", KEY.encode())
+        assert OWNER in (opened.owner, *opened.other_readings) and opened.other_readings
+        sender = Marked((4,), 2, replace(opened, owner=OWNER))
+        sender.adopt(sender.flat(), 0)
+        assert settled(opened, [sender], 0).owner == OWNER
+
+
+def test_a_new_file_says_if_its_draws_tie(home, tmp_path, monkeypatch):
+    from polypath_plugins.training import certificate
+
+    fine = certificate.stream
+    monkeypatch.setattr(certificate, "stream", lambda *arguments: fine(*arguments).round(2))
+    data = certificate.issue(OWNER, np.full((64, 64, 1), 128, np.uint8), KEY.encode())
+    (tmp_path / "file").write_bytes(data)
+    opened = certificate.read_certificate(tmp_path / "file", KEY.encode())
+    assert (data[:8], opened.owner, opened.other_readings) == (b"PPCERT\x002", OWNER, ())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it is a recipe for a Unix shell")
+def test_the_documented_key_is_private_and_replaces_no_other(tmp_path):
+    (recipe,) = re.findall(r".*> secret\.key.*", (ROOT / "docs/training.md").read_text())
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    place = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "umask": 0o022}
+    subprocess.run(["sh", "-c", recipe], check=True, **place)
+    key = (file := tmp_path / "secret.key").read_text()
+    assert len(key) > 32 and file.stat().st_mode & 0o077 == 0
+    subprocess.run(["sh", "-c", recipe], capture_output=True, **place)
+    assert file.read_text() == key
 
 
 def test_the_fidelity_proof_brackets_a_dense_sweep(files):

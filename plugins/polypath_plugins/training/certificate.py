@@ -4,10 +4,15 @@
 
 The key comes from the secret by scrypt. The cipher authenticates the first three fields too, and
 the hash is of all before it, so that a damaged file can be told from a wrong key.
+
+The bits lie where the least of some random draws fall. Where those tie, version 1 leaves their
+order to the issuer's CPU, and version 2 takes the earlier place first. A file without ties is
+still issued as version 1.
 """
 
 import hashlib
 import io
+import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,10 +29,11 @@ from polypath_specs import InputError, read_bytes
 VARIABLE = "POLYPATH_KEY"
 MAX_OWNER = 64  # bytes
 
-_MAGIC, _HEAD = b"PPCERT\x001", 36
+_MAGIC, _HEAD = b"PPCERT\x00", 36
 _BITS = 8 * (1 + MAX_OWNER)
 _STEP = 8.0  # between the values that a wavelet coefficient takes for one bit
 _MARGIN = 6  # the most that a pixel moves
+_MAX_ORDERS = 2**12  # of tied draws; the largest image that opens has some five ties
 
 
 def read_secret(path: Path | None) -> bytes:
@@ -54,29 +60,63 @@ def stream(seed: int, purpose: str, count: int) -> np.ndarray:
     return (np.frombuffer(data, "<u4") + 0.5) / 2**32
 
 
-def _carriers(pixels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first channel's Haar transform, and the places among its details that hold the bits."""
+def _transform(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first channel's Haar transform: coarse (rows, columns), details (3, rows, columns)."""
     even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2, 0].astype(float)
     coarse, details = pywt.dwt2(even, "haar")
-    return coarse, np.array(details), np.argsort(stream(seed, "places", 3 * coarse.size))[:_BITS]
+    return coarse, np.array(details)
+
+
+def _draws(pixels: np.ndarray, seed: int) -> np.ndarray:
+    """One for each detail."""
+    return stream(seed, "places", 3 * (len(pixels) // 2) * (pixels.shape[1] // 2))
+
+
+def _places(draws: np.ndarray) -> list[np.ndarray]:
+    """The details that hold the bits, in order, and in groups whose draws tie."""
+    places = np.flatnonzero(draws <= np.partition(draws, _BITS - 1)[_BITS - 1])
+    places = places[np.argsort(draws[places], kind="stable")]
+    return np.split(places, np.flatnonzero(np.diff(draws[places])) + 1)
+
+
+def _payload(owner: bytes) -> bytes:
+    return bytes([len(owner)]) + owner.ljust(MAX_OWNER)
+
+
+def _is_owner(text: str) -> bool:
+    return text.isprintable() and 0 < len(text.encode()) <= MAX_OWNER
 
 
 def hide(pixels: np.ndarray, owner: bytes, seed: int) -> np.ndarray:
     """Each bit picks one of two lattices for its coefficient, so reading needs no original."""
     marked = pixels.clip(_MARGIN, 255 - _MARGIN)
-    coarse, details, places = _carriers(marked, seed)
-    payload = bytes([len(owner)]) + owner.ljust(MAX_OWNER)
-    offsets = np.unpackbits(np.frombuffer(payload, np.uint8)) * _STEP / 2
+    coarse, details = _transform(marked)
+    places = np.concatenate(_places(_draws(pixels, seed)))[:_BITS]
+    offsets = np.unpackbits(np.frombuffer(_payload(owner), np.uint8)) * _STEP / 2
     details.flat[places] = np.rint((details.flat[places] - offsets) / _STEP) * _STEP + offsets
     channel = np.rint(pywt.idwt2((coarse, tuple(details)), "haar"))
     marked[: len(channel), : channel.shape[1], 0] = channel
     return marked
 
 
-def reveal(pixels: np.ndarray, seed: int) -> bytes:
-    _, details, places = _carriers(pixels, seed)
-    payload = np.packbits(np.rint(details.flat[places] / (_STEP / 2)).astype(int) % 2).tobytes()
-    return payload[1 : 1 + payload[0]]
+def reveal(pixels: np.ndarray, seed: int, is_ordered: bool = True) -> list[str]:
+    """The owners that the image can be read as: just one, unless ties may be in any order."""
+    details, draws = _transform(pixels)[1], _draws(pixels, seed)
+
+    def read(places: np.ndarray) -> str | None:
+        bits = np.rint(details.flat[places[:_BITS]] / (_STEP / 2)).astype(int) % 2
+        payload = np.packbits(bits).tobytes()
+        owner = payload[1 : 1 + payload[0]]
+        text = owner.decode(errors="surrogateescape")  # which is not printable
+        return text if _is_owner(text) and payload == _payload(owner) else None
+
+    choices = [[tied] if is_ordered else itertools.permutations(tied) for tied in _places(draws)]
+    orders = itertools.islice(itertools.product(*choices), _MAX_ORDERS)
+    owners = sorted({owner for order in orders if (owner := read(np.concatenate(order)))})
+    if len(owners) > 1:  # on a CPU like the issuer's, the sort that it used gives the right one
+        likeliest = read(np.argsort(draws))
+        owners.sort(key=lambda owner: owner != likeliest)
+    return owners
 
 
 @dataclass(frozen=True)
@@ -84,6 +124,7 @@ class Certificate:
     owner: str
     image: np.ndarray = field(repr=False)  # (height, width, channels) with the identifier in it
     seed: int = field(repr=False)  # only the key gives it
+    other_readings: tuple[str, ...] = ()  # of the owner, if the file is ambiguous
 
     def signature(self, bits: int, round_: int) -> np.ndarray:
         """(bits,) of 1 and -1: a keyed hash of the identifier, so that knowing that is no help.
@@ -94,14 +135,16 @@ class Certificate:
 
 
 def issue(owner: str, carrier: np.ndarray, secret: bytes) -> bytes:
-    if not owner.isprintable() or not 0 < len(owner.encode()) <= MAX_OWNER:
+    if not _is_owner(owner):
         raise InputError("--owner", f"expected printable text of 1 to {MAX_OWNER} bytes")
     if 3 * (len(carrier) // 2) * (carrier.shape[1] // 2) < _BITS:
         raise InputError("--carrier", "it is too small to hide anything; 28 by 28 pixels will do")
     salt, nonce = os.urandom(16), os.urandom(12)
     key, seed = _keys(secret, salt)
     levels = (carrier >> 8 if carrier.dtype == np.uint16 else carrier).astype(np.uint8)
-    image, head = encode_png(hide(levels, owner.encode(), seed) / 255), _MAGIC + salt + nonce
+    has_ties = any(len(tied) > 1 for tied in _places(_draws(levels, seed)))
+    head = _MAGIC + (b"2" if has_ties else b"1") + salt + nonce
+    image = encode_png(hide(levels, owner.encode(), seed) / 255)
     data = head + AESGCM(key).encrypt(nonce, image, head)
     return data + hashlib.sha3_256(data).digest()
 
@@ -109,10 +152,9 @@ def issue(owner: str, carrier: np.ndarray, secret: bytes) -> bytes:
 def read_certificate(path: Path, secret: bytes) -> Certificate:
     data = read_bytes(path)
     if not data.startswith(_MAGIC):
-        is_newer = data.startswith(_MAGIC[:-1])
-        raise InputError(
-            path, "it is of a newer polypath" if is_newer else "not a certification file"
-        )
+        raise InputError(path, "not a certification file")
+    if (version := data[7:8]) not in (b"1", b"2"):
+        raise InputError(path, "it is of a newer polypath")
     if len(data) < _HEAD + 48 or hashlib.sha3_256(data[:-32]).digest() != data[-32:]:
         raise InputError(path, "its SHA-3 hash does not match: it was cut short or tampered with")
     key, seed = _keys(secret, data[8:24])
@@ -121,4 +163,6 @@ def read_certificate(path: Path, secret: bytes) -> Certificate:
     except InvalidTag:
         raise InputError(path, "the key is wrong, or the file was tampered with") from None
     pixels = np.atleast_3d(np.asarray(Image.open(io.BytesIO(image), formats=["PNG"])))
-    return Certificate(reveal(pixels, seed).decode(errors="replace"), pixels, seed)
+    if not (owners := reveal(pixels, seed, is_ordered=version == b"2")):
+        raise InputError(path, "its image holds no identifier")
+    return Certificate(owners[0], pixels, seed, tuple(owners[1:]))

@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from polypath_plugins.training import storage
 from polypath_plugins.training.examples import Examples
 from polypath_plugins.training.federated import Client, Federation
 from polypath_plugins.training.messages import Codec
+from polypath_plugins.training.model_files import ModelFiles
 from polypath_plugins.training.network import Network
 
 _SAVE_SECONDS = 1.0
@@ -42,20 +44,35 @@ def _client(network: Network, shard: Examples, number: int, plan: Training) -> C
     return step
 
 
+def _settings(shards: list[Examples], plan: Training) -> dict[str, Any]:
+    return asdict(replace(plan, rounds=0)) | {"inputs": [shard.digest for shard in shards]}
+
+
+def read_checkpoint(
+    shards: list[Examples], plan: Training, checkpoint: Path
+) -> dict[str, np.ndarray] | None:
+    """The state to go on from, if there is one. That of any other training is refused."""
+    if not checkpoint.exists():
+        return None
+    state, earlier = storage.load(checkpoint)
+    other = [
+        f"other --{k}" for k, value in _settings(shards, plan).items() if earlier.get(k) != value
+    ]
+    if state["counts"][0] > plan.rounds:
+        other.append("more --rounds")
+    if other:
+        raise InputError(checkpoint, f"it was trained with {other[0]}; choose another --out")
+    return state
+
+
 def train(shards: list[Examples], plan: Training, checkpoint: Path) -> tuple[Network, int]:
     """The network, and the bytes that were sent. It goes on from any checkpoint."""
     network = Network(shards[0].shape, shards[0].classes, False, plan.seed)
     clients = [_client(network, shard, number, plan) for number, shard in enumerate(shards)]
     codec = Codec([tensor.numel() for tensor in network.tensors()], plan.density)
     federation = Federation(network.flat(), clients, codec)
-    settings = asdict(replace(plan, rounds=0)) | {"inputs": [shard.digest for shard in shards]}
-    if checkpoint.exists():
-        state, earlier = storage.load(checkpoint)
-        other = [
-            f"other --{name}" for name, value in settings.items() if earlier.get(name) != value
-        ]
-        if other := other or ["more --rounds"] * int(state["counts"][0] > plan.rounds):
-            raise InputError(checkpoint, f"it was trained with {other[0]}; choose another --out")
+    settings = _settings(shards, plan)
+    if state := read_checkpoint(shards, plan, checkpoint):
         federation.restore(state)
     saved = time.monotonic()
     while federation.rounds < plan.rounds:
@@ -68,10 +85,10 @@ def train(shards: list[Examples], plan: Training, checkpoint: Path) -> tuple[Net
     return network.load(federation.server.weights), federation.bytes
 
 
-def distil(shards: list[Examples], plan: Training, stem: Path) -> tuple[Network, int]:
+def distil(shards: list[Examples], plan: Training, files: ModelFiles) -> tuple[Network, int]:
     """Teacher and student both train at the temperature. Each client softens its own labels."""
-    teacher, taught = train(shards, plan, Path(f"{stem}_teacher.safetensors"))
+    teacher, taught = train(shards, plan, files.first_checkpoint)
     soft = [replace(s, y=(teacher.logits(s.x) / plan.temperature).softmax(1)) for s in shards]
     # A teacher that has trained for longer gets a new student.
-    student, learnt = train(soft, plan, Path(f"{stem}_student{plan.rounds}.safetensors"))
+    student, learnt = train(soft, plan, files.student(plan.rounds))
     return student, taught + learnt

@@ -11,6 +11,7 @@ from polypath import InputError
 from polypath.cli.options import Clip, Cores, Inputs, Labels, Limit, Report, numbers
 from polypath.cli.progress import Counter
 from polypath_plugins.training import start
+from polypath_specs.files import locked
 
 Holdout = Annotated[float, typer.Option(metavar="SHARE", help="Of the inputs, kept for testing.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**32)]
@@ -63,7 +64,8 @@ def harden(
     items = [*((own, None) for own in densities), *((densities[0], own) for own in temperatures)]
     job, found = hardening.Hardening(*examples, plan, out, audit, epsilon), dict.fromkeys(items)
     executor = one_core_each(len(found), machine_budget(cores))
-    with Counter("models") as counter:
+    with locked(out), Counter("models") as counter:
+        job = job.prepared(list(found))
         pending = [(item, math.inf) for item in reversed(found)]  # the longest first
         for done, (item, outcome) in enumerate(executor.map(job, pending), 1):
             if isinstance(outcome, Lost):

@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polypath
+from polypath import InputError
 from polypath.report import Chart, Page, Series, Table, percent
 from polypath.report.robustness import add_findings
 from polypath.resources import Budget
 from polypath.robustness.radii import Decision
-from polypath_plugins.training.distillation import Training, distil, train
+from polypath_plugins.training.distillation import Training, distil, read_checkpoint, train
 from polypath_plugins.training.examples import Examples
+from polypath_plugins.training.model_files import ModelFiles
 from polypath_plugins.training.saliency import saliency_success
+
+Item = tuple[float, float | None]  # a model's density, and its temperature if it is distilled
 
 AUDIT_SECONDS = 2.0  # for each input
 _AUDIT = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
@@ -42,18 +46,36 @@ class Hardening:
     folder: Path
     audited: int  # inputs
     epsilon: float
+    finished: frozenset[Item] = frozenset()  # whose models are there already, and stay untouched
 
-    def __call__(self, item: tuple[float, float | None], budget: Budget) -> Outcome:
+    def _plan(self, item: Item) -> Training:
+        return replace(self.plan, density=item[0], temperature=item[1] or 1.0)
+
+    def prepared(self, items: Sequence[Item]) -> "Hardening":
+        """Refuses the folder before any model in it has changed, if one cannot be gone on with."""
+        shards, rounds = self.training.shards(self.plan.clients), {}
+        files = {item: ModelFiles(self.folder, *item) for item in items}
+        if len({own.name for own in files.values()}) < len(files):
+            raise InputError("--density or --temperature", "two values agree in six digits")
+        for item, own in files.items():
+            read_checkpoint(shards, self._plan(item), own.first_checkpoint)
+            rounds[item] = own.rounds_of_model()
+        for item, own in files.items():
+            if rounds[item] not in (0, self.plan.rounds):
+                own.keep_copy(rounds[item])
+        return replace(self, finished=frozenset(i for i in items if rounds[i] == self.plan.rounds))
+
+    def __call__(self, item: Item, budget: Budget) -> Outcome:
         (density, temperature), shards = item, self.training.shards(self.plan.clients)
-        plan = replace(self.plan, density=density, temperature=temperature or 1.0)
-        name = (f"distilled_T{temperature:g}" if temperature else "plain") + f"_density{density:g}"
-        stem, path = self.folder / "checkpoints" / name, self.folder / f"{name}.onnx"
+        plan, files = self._plan(item), ModelFiles(self.folder, *item)
+        name, path = files.name, files.model
         network, sent = (
-            distil(shards, plan, stem)
+            distil(shards, plan, files)
             if temperature
-            else train(shards, plan, Path(f"{stem}.safetensors"))
+            else train(shards, plan, files.first_checkpoint)
         )
-        network.export(path)
+        if item not in self.finished:
+            network.export(path)
         each = sent / plan.rounds / (2 if temperature else 1)
         share = each / (2 * plan.clients * network.flat().nbytes)
         outcome = Outcome(

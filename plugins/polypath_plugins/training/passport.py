@@ -5,6 +5,8 @@ its shift that to a second map. The signs of the scales spell the signature, and
 the weights are of no use.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -134,6 +136,22 @@ class Marked(Network):
         network = Network(self.shape, self.classes, True, 0).load(self.flat())
         self.load(own)
         return network
+
+
+def settled(certificate: Certificate, senders: Sequence[Network], round_: int) -> Certificate:
+    """Of an ambiguous file's readings, the one whose signature a sender's weights come closest to.
+
+    The signatures of two readings are unrelated, so this admits no model that has neither.
+    """
+    if not certificate.other_readings:
+        return certificate
+
+    def best_match(reading: Certificate) -> float:
+        marked = Marked(senders[0].shape, senders[0].classes, reading)
+        return max(marked.load(sender.flat()).match(round_) for sender in senders)
+
+    owners = (certificate.owner, *certificate.other_readings)
+    return max((replace(certificate, owner=owner) for owner in owners), key=best_match)
 
 
 def save_network(network: Network, path: Path) -> None:

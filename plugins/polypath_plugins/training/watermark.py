@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,6 +83,9 @@ def embed(
 ) -> None:
     """Train a model whose passport layers carry the signature, beside a plain one."""
     own = _open(certificate, key_file)
+    if own.other_readings:
+        readings = f"its owner is taken as {own.owner!r}, but may be {own.other_readings[0]!r}"
+        print(f"warning: {certificate}: {readings}; a file issued anew is exact", file=sys.stderr)
     import numpy as np
 
     from polypath_plugins.training.examples import read_examples
@@ -101,6 +105,7 @@ def embed(
         )
     marked = Marked(plain.shape, plain.classes, own).adopt(plain.flat(), round_)
     marked.embed(training, max(1, steps // 2), round_, random)
+    new_folder(out)  # another run may have filled it meanwhile
     rows = []
     for name, network in {"plain": plain, "marked": marked}.items():
         save_network(network, out / f"{name}.safetensors")
@@ -138,18 +143,19 @@ def check(
     """Check each model's signature and fidelity. Exits with 1 if any is rejected."""
     own = _open(certificate, key_file)
     from polypath_plugins.training.examples import read_examples
-    from polypath_plugins.training.passport import Marked, read_network, save_network
+    from polypath_plugins.training.passport import Marked, read_network, save_network, settled
     from polypath_plugins.training.receiver import Receiver
 
-    plain = read_network(reference)
+    plain, senders = read_network(reference), [read_network(path) for path in models]
     clients: list[Any] = []
-    for path, network in zip(models, map(read_network, models), strict=True):
+    for path, network in zip(models, senders, strict=True):
         if (network.shape, network.classes) != (plain.shape, plain.classes):
             raise InputError(path, f"its architecture is not that of {reference}")
         clients.append(lambda _, __, network=network: network.flat())
     examples = read_examples(inputs, labels, clip, limit, plain)
     if average:
         new_folder(average)
+    own = settled(own, senders, round_)
     receiver = Receiver(Marked(plain.shape, plain.classes, own), examples, plain.accuracy(examples))
     found = receiver.round(federation := receiver.federation(plain.flat(), clients), round_)
     rows = [
@@ -163,6 +169,7 @@ def check(
     ]
     _show(rows, as_json)
     if average and not all(one.failed for one in found):
+        new_folder(average)  # another run may have filled it meanwhile
         save_network(plain.load(federation.server.weights), average / "plain.safetensors")
         plain.export(average / "plain.onnx")
     raise typer.Exit(int(any(one.failed for one in found)))
@@ -188,12 +195,13 @@ def trials(
 
     from polypath.report import Page, check_report
     from polypath_plugins.training.examples import read_examples
-    from polypath_plugins.training.passport import Marked, read_network
+    from polypath_plugins.training.passport import Marked, read_network, settled
     from polypath_plugins.training.trials import Trials
 
     if report:
         check_report(report)
     plain, weights = (read_network(folder / f"{name}.safetensors") for name in ("plain", "marked"))
+    own = settled(own, [weights], 0)
     marked = Marked(weights.shape, weights.classes, own).load(weights.flat())
     examples = read_examples(inputs, labels, clip, limit, plain).split(holdout, seed)
     page = Page(f"Watermark report for {own.owner}")
