@@ -99,6 +99,8 @@ def counting():
         (lambda f, x: f(x.flatten(1)) * (1 + len(x[x > 99])), "depend on the input's"),
         (lambda f, x: f(x.flatten(1)) * max(x.max().item(), 99), "depend on the input's"),
         (lambda f, x: f(torch.from_numpy(x.numpy().copy()).flatten(1)), "depend on the input's"),
+        (lambda f, x: f(x.flatten(1)) + 1e-5 * x.data.sum(), "depend on the input's"),
+        (lambda f, x: f(x.flatten(1)) + 1e-5 * torch.tensor([x.sum()]), "depend on the input's"),
         (counting(), "another function: it gives"),
         (lambda f, x: f(nn.functional.dropout(x).flatten(1)), "another function"),
         (lambda f, x: f(x), r"fails on inputs of shape \[1, 3, 4\].*shape="),

@@ -33,7 +33,7 @@ _LEAST_SIZE = 1e-2  # of outputs, since those near zero have cancelled out of la
 # or a shape.
 _ESCAPES = frozenset(
     """__array__ __bool__ __complex__ __contains__ __dlpack__ __float__ __index__ __int__ allclose
-    argwhere equal is_nonzero item masked_select nonzero numpy tolist unique
+    argwhere data equal is_nonzero item masked_select nonzero numpy tolist unique
     unique_consecutive""".split()  # noqa: SIM905
 )
 
@@ -118,10 +118,9 @@ class _Watch(torch.overrides.TorchFunctionMode):
         if not any(map(self._is_derived, _tensors([args, kwargs]))):
             return result
         called = getattr(function, "__name__", "")
-        is_masked = called == "__getitem__" and any(
-            index.dtype == torch.bool and self._is_derived(index) for index in _tensors(args[1:])
-        )
-        if called in _ESCAPES or is_masked or (called == "where" and isinstance(result, tuple)):
+        if called == "__get__":  # a property
+            called = getattr(getattr(function, "__self__", None), "__name__", "")
+        if self._escapes(called, args, result):
             raise InputError(
                 self.name,
                 f"its control flow or constants depend on the input's values (through {called}),"
@@ -130,6 +129,16 @@ class _Watch(torch.overrides.TorchFunctionMode):
         written = args[0] if called == "__setitem__" else result
         self.derived.update({_memory(tensor): tensor for tensor in _tensors(written)})
         return result
+
+    def _escapes(self, called: str, args: Any, result: Any) -> bool:
+        if called == "__getitem__":  # a mask makes the shape depend on values
+            masks = (index for index in _tensors(args[1:]) if index.dtype == torch.bool)
+            return any(map(self._is_derived, masks))
+        if called == "where":  # with one argument it is `nonzero`
+            return isinstance(result, tuple)
+        if called in ("tensor", "as_tensor", "new_tensor"):  # a list's items are read as numbers
+            return any(isinstance(argument, list | tuple) for argument in args)
+        return called in _ESCAPES
 
     def _is_derived(self, tensor: torch.Tensor) -> bool:
         return tensor.numel() > 0 and _memory(tensor) in self.derived
