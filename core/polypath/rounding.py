@@ -30,9 +30,12 @@ def model_gamma(roundings: int, dtype: Any) -> float:
     return total / (1 - total) if total < 0.5 else np.inf
 
 
-def library_error(dtype: Any) -> float:
-    """Allowed for a runtime's approximation of exp, tanh and their kind, relative to 1 + |f(z)|."""
-    return max(4 * _limits(dtype)[0], 2.0**-19 if dtype != np.float64 else 2.0**-44)
+def library_error(dtype: Any, primitive: bool = True) -> float:
+    """Allowed for a runtime's approximation of exp, tanh and their kind, relative to 1 + |f(z)|.
+
+    A function that is not `primitive` may be put together from float32 constants, even in float64.
+    """
+    return max(4 * _limits(dtype)[0], 2.0**-44 if dtype == np.float64 and primitive else 2.0**-19)
 
 
 def underflow(dtype: Any = np.float64) -> float:

@@ -77,36 +77,41 @@ def _step(name: str, formula: Callable[[np.ndarray], np.ndarray], least: int = 0
 
 
 def _stairs(formula: np.ufunc, knot: float, low: float, high: float) -> Curve:
-    band = (1, low, high)
+    """A period of two steps, as truncation skips the one at zero."""
     return Curve(
         formula.__name__,
         formula,
         flat,
-        (knot,),
-        True,
-        True,
-        period=1,
-        ripple=band,
+        (knot, knot + 1),
+        sharp=True,
+        relative=True,
+        period=2,
+        ripple=(1, low, high),
         steering=np.ones_like,
     )
 
 
 def _wave(formula: np.ufunc, derivative: Callable[[np.ndarray], np.ndarray]) -> Curve:
     """Its extremes are knots too, so that they are always among the samples."""
-    knots = (0, np.pi / 2)
+    knots = (0, np.pi / 2, np.pi, 1.5 * np.pi)
     return Curve(
         formula.__name__,
         formula,
         derivative,
         knots,
         limits=(-1, 1),
-        period=np.pi,
+        period=2 * np.pi,
         ripple=(0, -1, 1),
+        primitive=True,
     )
 
 
-SIGMOID = Curve("sigmoid", _sigmoid, _bell, (0,), limits=(0, 1), steering=_leaky(_bell))
-TANH = Curve("tanh", np.tanh, _tanh_slope, (0,), limits=(-1, 1), steering=_leaky(_tanh_slope))
+SIGMOID = Curve(
+    "sigmoid", _sigmoid, _bell, (0,), limits=(0, 1), steering=_leaky(_bell), primitive=True
+)
+TANH = Curve(
+    "tanh", np.tanh, _tanh_slope, (0,), limits=(-1, 1), steering=_leaky(_tanh_slope), primitive=True
+)
 ERF = Curve("erf", _erf, _gauss, (0,), limits=(-1, 1), steering=_leaky(_gauss))
 ATAN = Curve("atan", np.arctan, lambda z: 1 / (1 + z * z), (0,), limits=(-1.5708, 1.5708))
 SOFTSIGN = Curve(

@@ -13,6 +13,7 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds import Relaxed
 from polypath.graph import RELU, Activation, Linear
+from polypath.graph.guard import Guard
 from polypath.problem import Row
 from polypath.resources import Budget
 from polypath.task import Declined, Task
@@ -44,6 +45,11 @@ class Exact:
                 for n, s in pairs
             ):
                 raise Declined("the model's own arithmetic may overflow")
+            if any(
+                isinstance(node.function, Guard) and relaxed.magnitudes[index].any()
+                for index, node in task.graph.activations.items()
+            ):
+                raise Declined("a value may be undefined")
             for disjunct in members:
                 task.budget.check()
                 which, (lower, upper, rows) = np.array([disjunct]), task.problem.exactly(disjunct)

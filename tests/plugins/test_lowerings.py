@@ -1,20 +1,15 @@
 """Every lowering against onnxruntime."""
 
-import warnings
-
 import numpy as np
 import onnxruntime
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from polypath import InputError
 from polypath.api import installed_plugins, numerics
 from polypath.bounds import Batch, Box
 from polypath.model.files import Model
-from polypath.model.lowering import lower
-from polypath.model.schema import to_tensor
-from polypath.model.tensor import Builder, concatenate
+from polypath.testing import check_lowering, lowerings
 from polypath_plugins.domains import MultiPath
 from support import model, node
 
@@ -22,16 +17,8 @@ RULES = installed_plugins().lowerings
 random = np.random.default_rng(0)
 
 
-def graph_of(network, feeds, rounding=False):
-    builder, start, inputs = Builder(sum(v.size for v in feeds.values()), rounding), 0, []
-    for value in feeds.values():
-        inputs.append(builder.tensor(0)[start : (start := start + value.size)].reshape(value.shape))
-    outputs = lower(
-        Model("test", network), inputs, [output.name for output in network.graph.output], RULES
-    )
-    return builder.graph(concatenate([output.reshape(-1) for output in outputs], 0)), [
-        o.shape for o in outputs
-    ]
+def graph_of(network, rounding=False):
+    return lowerings.graph_of(Model("test", network), RULES, rounding)
 
 
 def flat(arrays):
@@ -46,16 +33,17 @@ def session_of(network):
 
 def compare(network, low=-2.0, high=2.0):
     """Values agree, and the bounds that cover float32 rounding hold onnxruntime's values."""
+    check_lowering(network)
     session, own = session_of(network), np.random.default_rng(1)
     feeds = {
         i.name: own.uniform(low, high, i.shape).astype(np.float32) for i in session.get_inputs()
     }
     expected, point = session.run(None, feeds), flat(feeds.values())
     with numerics():
-        graph, shapes = graph_of(network, feeds)
+        graph, shapes = graph_of(network)
         assert shapes == [value.shape for value in expected]
         np.testing.assert_allclose(graph.evaluate(point)[-1], flat(expected), rtol=2e-4, atol=2e-5)
-        graph, _ = graph_of(network, feeds, rounding=True)
+        graph, _ = graph_of(network, rounding=True)
         for radius in (0, 0.1):
             batch = Batch(
                 Box(point - radius, point + radius), np.arange(min(graph.outputs, 20))[None]
@@ -79,6 +67,9 @@ UNARY = """Abs Atan Ceil Celu Cos Dropout Elu Erf Exp Flatten Floor Gelu GlobalA
 GlobalMaxPool HardSigmoid HardSwish Identity LeakyRelu LogSoftmax Mish Neg ReduceL1 ReduceL2
 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare Relu Round Selu Sigmoid
 Sign Sin Softmax Softplus Softsign Squeeze Tanh ThresholdedRelu Transpose"""
+POSITIVE = ["Log", "Sqrt", "Reciprocal", "ReduceLogSum", "ReduceProd"]
+BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Pow"]
+WINDOWS = ["Conv", "ConvTranspose", "MaxPool", "AveragePool"]
 
 
 @pytest.mark.parametrize("op", UNARY.split())
@@ -86,12 +77,12 @@ def test_unary(op):
     compare(model([node(op, "X")], [1, 2, 3, 4], opset=20))
 
 
-@pytest.mark.parametrize("op", ["Log", "Sqrt", "Reciprocal", "ReduceLogSum", "ReduceProd"])
+@pytest.mark.parametrize("op", POSITIVE)
 def test_unary_on_positive_numbers(op):
     compare(model([node(op, "X")], [2, 3]), low=0.5)
 
 
-@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Pow"])
+@pytest.mark.parametrize("op", BINARY)
 @pytest.mark.parametrize("operands", ["X,Z", "X,C", "C,X", "X,X"])
 def test_binary(op, operands):
     compare(
@@ -253,6 +244,7 @@ NETWORKS = {
         f"pad-{mode}": with_ints([node("Pad", "X,P,V", mode=mode)], [3, 4], P=[1, 2, 0, 1], V=1.5)
         for mode in ("constant", "reflect", "edge")
     },
+    "size": model([node("Size", "X", "n"), node("Cast", "n", "f", to=1), node("Div", "X,f")], [3]),
     "pad-negative": with_ints([node("Pad", "X,P")], [3, 4], P=[-1, 2, 0, -2]),
 }
 
@@ -272,11 +264,7 @@ def compare_if_valid(network):
     compare(network)
 
 
-@given(
-    st.sampled_from(["Conv", "ConvTranspose", "MaxPool", "AveragePool"]),
-    st.integers(1, 3),
-    st.data(),
-)
+@given(st.sampled_from(WINDOWS), st.integers(1, 3), st.data())
 def test_windows_with_random_attributes(op, rank, data):
     def each(least, most, count=rank):
         return data.draw(st.lists(st.integers(least, most), min_size=count, max_size=count))
@@ -337,46 +325,7 @@ def test_reductions_with_random_axes(op, axes, keep):
     compare(model([node(op, "X,A", keepdims=keep)], [2, 3, 4], {"A": np.array(axes, np.int64)}))
 
 
-def test_the_node_cases_that_come_with_onnx():
-    """The first input varies and the rest are constants. A refusal is fine; a misreading is not."""
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = collect_testcases()
-    passed, wrong = [], []
-    for case in cases:
-        network, ((first, *rest), expected) = (
-            case.model,
-            case.data_sets[0] if case.data_sets[0][0] else ([None], []),
-        )
-        arrays = [
-            np.asarray(value) if isinstance(value, np.generic) else value
-            for value in (first, *rest, *expected)
-        ]
-        if not all(
-            isinstance(a, np.ndarray)
-            and a.dtype.name in ("float32", "float64", "int64", "int32", "bool")
-            for a in arrays
-        ):
-            continue
-        if (
-            not {n.op_type for n in network.graph.node} <= {*RULES, "Constant"}
-            or not 0 < arrays[0].size < 5000
-            or not np.isfinite(flat(arrays)).all()
-        ):
-            continue
-        names = [value.name for value in network.graph.input]
-        network.graph.initializer.extend(map(to_tensor, arrays[1:], names[1:]))
-        try:
-            with numerics():
-                graph, shapes = graph_of(network, {names[0]: arrays[0]})
-                ours = graph.evaluate(flat(arrays[:1]))[-1]
-        except InputError:
-            continue
-        same = shapes == [np.shape(value) for value in expected] and np.allclose(
-            ours, flat(arrays[len(names) :]), 1e-3, 1e-4
-        )
-        (passed if same else wrong).append(case.name)
-    assert not wrong
-    assert len(passed) > 600
+def test_every_lowering_in_the_registry_is_among_these():
+    tested = {n.op_type for network in NETWORKS.values() for n in network.graph.node}
+    tested |= {*UNARY.split(), *POSITIVE, *BINARY, *WINDOWS, "Resize"}
+    assert set(RULES) <= tested

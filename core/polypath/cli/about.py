@@ -19,6 +19,7 @@ from polypath_specs import InputError
 from polypath_specs.declarations import ELEMENT_TYPES
 from polypath_specs.files import blaming
 
+_OLDEST_OPSET = 7  # onnxruntime, which replays every witness, lacks many operators before it
 _NEWEST_OPSET = 28
 
 
@@ -83,7 +84,7 @@ def supports(flag: Annotated[str, typer.Argument(metavar="--FLAG")] = "") -> Non
     """Answer one of the VNN-LIB standard's questions, such as --onnx-operators."""
     input_output = ["SIO", "MIO"]
     answers = {
-        "--onnx-opset-versions": ["1", str(_NEWEST_OPSET)],
+        "--onnx-opset-versions": [str(_OLDEST_OPSET), str(_NEWEST_OPSET)],
         "--vnnlib-versions": ["1.0", "2.0"],
         "--onnx-element-types": list(ELEMENT_TYPES),
         "--onnx-operators": sorted({*installed_plugins().lowerings, "Constant", "ConstantOfShape"}),

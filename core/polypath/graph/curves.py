@@ -6,8 +6,8 @@ import numpy as np
 
 from polypath.graph.curve import Curve
 
-EXP = Curve("exp", np.exp, np.exp, relative=True, limits=(0, np.inf))
-LOG = Curve("log", np.log, np.reciprocal, pole=True, positive=True)
+EXP = Curve("exp", np.exp, np.exp, relative=True, limits=(0, np.inf), primitive=True)
+LOG = Curve("log", np.log, np.reciprocal, pole=True, positive=True, primitive=True)
 
 
 @functools.cache
@@ -23,4 +23,5 @@ def power(exponent: float) -> Curve:
         limits=(-np.inf if odd else 0, np.inf),
         pole=exponent < 0,
         positive=not whole,
+        primitive=True,
     )

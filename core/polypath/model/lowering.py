@@ -8,6 +8,7 @@ import numpy as np
 
 from polypath.model import runtime
 from polypath.model.files import Model
+from polypath.model.fusions import Fusions
 from polypath.model.schema import attribute_value, dtype_of, proto, to_array
 from polypath.model.tensor import Tensor, Value, check_size
 from polypath_specs import InputError
@@ -23,7 +24,7 @@ class OnnxNode:
     opset: int
     outputs: int
     dtype: np.dtype  # of its first input
-    run: Callable[..., list[np.ndarray]]  # its outputs on constant inputs, from onnxruntime
+    run: Callable[..., list[Any]]  # its outputs on constant inputs, from onnxruntime
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
@@ -94,7 +95,8 @@ def lower(
             raise ValueError(f"no earlier node computes the tensor {name!r}")
         return to_array(weights[name])
 
-    place = "the graph"
+    used = {*tensors, *(name for node in nodes for name in node.input if name)}
+    place, fusions = "the graph", Fusions(nodes, values)
     try:
         for node in nodes:
             place = describe(node)
@@ -103,13 +105,19 @@ def lower(
                 dtypes.get(name, getattr(v, "dtype", None))
                 for name, v in zip(node.input, operands, strict=True)
             ]
-            results = _lower_node(model, node, operands, given, rules)
-            for name, result in zip(filter(None, node.output), results, strict=False):
+            results = _lower_node(model, node, operands, given, rules, fusions)
+            if used.intersection(node.output[len(results) :]):
+                raise ValueError(f"its output number {len(results) + 1} is unsupported")
+            for name, result in zip(node.output, results, strict=False):
+                if not name:  # an omitted output keeps its place
+                    continue
                 values[name] = result
                 if isinstance(result, Tensor):
                     dtypes[name] = _result_type(node, given)
         place = "the graph"
         return [inputs[0].builder.constant(_finite(value_of(name), name)) for name in tensors]
+    except InputError:
+        raise
     except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
         # Shapes and attributes that do not fit together surface in NumPy as any of these.
         cause = f"the attribute {error} is missing" if isinstance(error, KeyError) else error
@@ -136,12 +144,13 @@ def _lower_node(
     operands: list[Any],
     dtypes: list[Any],
     rules: Mapping[str, Lowering],
+    fusions: Fusions,
 ) -> list[Value]:
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [to_array(node.attribute[0].t)]
     named = list(zip(node.input, operands, strict=True))
 
-    def run(*constants: Any) -> list[np.ndarray]:
+    def run(*constants: Any) -> list[Any]:
         return runtime.fold(
             model, node, {n: v for n, v in zip(node.input, constants, strict=True) if n}
         )
@@ -160,8 +169,11 @@ def _lower_node(
     builder, dtype = tensors[0].builder, _result_type(node, dtypes)
     if builder.rounding and dtype.kind == "f" and not getattr(rule, "is_exact", False):
         operands = [v.settled() if isinstance(v, Tensor) else v for v in operands]
-        builder.arithmetic, builder.roundings = dtype, 0
+        builder.arithmetic, builder.roundings = dtype, fusions.roundings_before(node)
     result = rule(OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands)
+    fusions.note(node, builder.roundings)
+    if builder.arithmetic is not None and isinstance(result, Tensor):
+        result = fusions.widened(node, operands, result, dtype)
     builder.arithmetic = None
     if dtype.kind in "iu" and isinstance(result, Tensor) and not getattr(rule, "is_exact", False):
         if dtype.kind == "u":

@@ -1,14 +1,14 @@
 """Running models in onnxruntime, which has the last word on what a model computes."""
 
+import functools
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from polypath.model.files import Model
-from polypath.model.schema import proto, value_info
+from polypath.model.schema import proto, to_tensor, value_info
 from polypath_specs import InputError
 
 
@@ -31,7 +31,7 @@ class Runtime:
     def __init__(self, model: Model, tensors: Sequence[str]) -> None:
         self.model, self.tensors = model, list(tensors)
 
-    @cached_property
+    @functools.cached_property
     def _session(self) -> Any:
         model = self.model.proto
         if hidden := set(self.tensors) - {info.name for info in model.graph.output}:
@@ -49,13 +49,29 @@ class Runtime:
             raise InputError(self.model.source, f"onnxruntime cannot run it: {error}") from None
 
 
-def fold(model: Model, node: "proto.NodeProto", inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """The outputs of a node whose inputs are all constant."""
+def fold(model: Model, node: "proto.NodeProto", inputs: dict[str, np.ndarray]) -> list[Any]:
+    """The outputs of a node whose inputs are all constant, with None for an omitted one."""
     single = proto.ModelProto(ir_version=8, opset_import=model.proto.opset_import)
     single.graph.node.append(node)
     single.graph.input.extend(value_info(n, v.dtype, v.shape) for n, v in inputs.items())
     single.graph.output.extend(proto.ValueInfoProto(name=name) for name in node.output if name)
     try:
-        return _session(single, optimise=False).run(None, inputs)
+        results = iter(_session(single, optimise=False).run(None, inputs))
     except Exception as error:
         raise ValueError(f"onnxruntime cannot run it: {error}") from None
+    return [next(results) if name else None for name in node.output]
+
+
+@functools.cache
+def drops_zeros_before_max_pool() -> bool:
+    """Whether the installed runtime folds a Pad of zeros into a MaxPool, which ignores them."""
+    model, shape = proto.ModelProto(ir_version=8), (1, 1, 2, 2)
+    model.opset_import.add(version=13)
+    model.graph.input.append(value_info("x", np.dtype(np.float32), shape))
+    model.graph.output.add(name="y")
+    model.graph.initializer.append(to_tensor(np.array([0, 0, 1, 1] * 2, np.int64), "pads"))
+    model.graph.node.add(op_type="Pad", input=["x", "pads"], output=["padded"])
+    pool = model.graph.node.add(op_type="MaxPool", input=["padded"], output=["y"])
+    pool.attribute.add(name="kernel_shape", type=proto.AttributeProto.INTS, ints=[3, 3])
+    (y,) = _session(model, optimise=True).run(None, {"x": np.full(shape, -1, np.float32)})
+    return bool((y < 0).any())

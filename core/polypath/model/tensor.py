@@ -16,6 +16,7 @@ from polypath.graph import (
     RELU,
     Activation,
     Convolution,
+    Curve,
     Dense,
     Function,
     Graph,
@@ -26,12 +27,14 @@ from polypath.graph import (
     Sparse,
 )
 from polypath.graph.curves import power
+from polypath.graph.guard import FINITE, Guard
 from polypath.graph.nodes import renumbered
 from polypath.graph.product import PRODUCT
 from polypath.model import expressions
 from polypath.model.expressions import exactly
 
 MAX_ELEMENTS = 2**26  # of any one tensor
+_NOISE_DRIFT = 2.0**20  # see `Tensor.within`; large, but its inverse is far from underflow
 
 
 def check_size(shape: Sequence[int] | np.ndarray) -> None:
@@ -52,6 +55,7 @@ class Builder:
         self.roundings = 0  # and how many roundings one of its values may have been through
         self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`
         self.copies: dict[int, int] = {}  # a Linear stand-in for each other node that needs one
+        self.guards: list[int] = []  # nodes that are added to every output; see `graph.guard`
         self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
 
     def add(self, node: Node) -> int:
@@ -63,6 +67,19 @@ class Builder:
         if expression not in self._numbers:
             self._numbers[expression] = self.add(expression)
         return self._numbers[expression]
+
+    def linear_node(self, expression: Linear) -> int:
+        """The same, but always a Linear node, as an activation's source has to be."""
+        source = self.node(expression)
+        if isinstance(self.nodes[source], Linear):
+            return source
+        if source not in self.copies:
+            self.copies[source] = self.add(expression)
+        return self.copies[source]
+
+    def guard(self, source: int, guard: Guard) -> None:
+        """Let nothing be proved where the guard objects to the bounds of this Linear node."""
+        self.guards.append(self.add(Activation(source, guard, self.nodes[source].size)))
 
     def is_node(self, expression: Linear) -> bool:
         return expression in self._numbers
@@ -99,8 +116,14 @@ class Builder:
         if self.is_node(last):
             number = self.node(last)
             last = node if isinstance(node := self.nodes[number], Linear) else last
-        nodes, needed = [*self.nodes, last], {0, len(self.nodes)}
-        for number in range(len(self.nodes), 0, -1):
+        nodes = list(self.nodes)
+        if self.guards:
+            nodes.append(exactly([(n, Dense(np.ones((1, nodes[n].size)))) for n in self.guards], 1))
+            everywhere = Sparse.gather(np.zeros(last.size, int), 1)
+            last = replace(last, terms=(*last.terms, (len(nodes) - 1, everywhere)))
+        nodes.append(last)
+        needed = {0, len(nodes) - 1}
+        for number in range(len(nodes) - 1, 0, -1):
             if number in needed:
                 needed.update(nodes[number].sources)
         new = {old: position for position, old in enumerate(sorted(needed))}
@@ -189,6 +212,47 @@ class Tensor:
         )
         return same and np.array_equal(self.index, other.index)
 
+    def constants(self) -> np.ndarray:
+        """The exact value of each element that does not depend on the input, and NaN elsewhere."""
+        x, nodes = self.expression, self.builder.nodes
+        if self.builder.is_node(x) and isinstance(node := nodes[self.builder.node(x)], Linear):
+            x = node
+        varying = x.error > 0
+        for source, operator in x.terms:
+            varying = varying | (operator.absolute(np.ones(nodes[source].size)) != 0)
+        return np.where(varying, np.nan, x.bias)[self.index]
+
+    def is_rectified(self) -> bool:
+        """Whether each element is plainly a ReLU's output, or zero."""
+        x = self.expression
+        return not (x.bias.any() or x.error.any()) and all(
+            getattr(self.builder.nodes[source], "function", None) is RELU
+            and isinstance(operator, Sparse)
+            and (operator.weight > 0).all()
+            for source, operator in x.terms
+        )
+
+    def require_finite(self) -> None:
+        """If the model's rounding is covered, prove nothing where this value may have overflowed.
+
+        A rule calls this before a step that would hide an infinity or a NaN from the bounds.
+        """
+        if self.builder.rounding and self.size:
+            self.builder.guard(self.builder.linear_node(self.flat()), FINITE)
+
+    def within(self, size: "Tensor", factor: float, mixing: Sparse | None = None) -> "Tensor":
+        """Any value within `factor` |size| of this one, or within `factor` |mixing| |size|.
+
+        The difference is a node whose weights are next to nothing, but whose drift is huge.
+        """
+        if mixing is None:
+            size = size.rearrange(lambda index: np.broadcast_to(index, self.shape))
+            mixing = Sparse.gather(np.arange(self.size), self.size)
+        operator = mixing.scaled(np.full(self.size, factor / _NOISE_DRIFT))
+        noise = exactly([(size.node(), operator)], self.size, drift=_NOISE_DRIFT + 2)
+        noise_term = self.builder.gather(self.builder.add(noise), np.arange(self.size))
+        return self._with(expressions.add(self._open(), noise_term))
+
     def ordered_like(self, logits: "Tensor") -> "Tensor":
         """Note that along the last axis, elements compare as those of `logits` do."""
         result = self._with(self.flat())
@@ -255,6 +319,8 @@ class Tensor:
         factor = np.broadcast_to(np.asarray(factor, float), shape).ravel()
         if not roundings and (factor == 1).all():
             return tensor
+        if self.builder.arithmetic is not None and not factor.all():
+            self.require_finite()
         scaled = expressions.scale(x := tensor._open(), factor, roundings)
         if scaled is None:
             plain = self.builder.gather(self.builder.node(x), np.arange(x.size))
@@ -263,22 +329,22 @@ class Tensor:
         is_sign = not roundings and np.isin(factor, (-1, 0, 1)).all()
         return tensor._with(scaled) if is_sign else tensor._with(scaled).rounded()
 
-    def rounded(self, terms: int = 0, library: bool = False) -> "Tensor":
+    def rounded(self, terms: int = 0, library: Function | None = None) -> "Tensor":
         """As the model computes it, if that is to be covered: a sum of `terms` more products.
 
-        The result is a node, so that nothing folds across the rounding.
+        `library` is the function that it came out of, which a runtime only approximates. The
+        result is a node, so that nothing folds across the rounding.
         """
         builder, dtype = self.builder, self.builder.arithmetic
         if dtype is None:
             return self
         builder.roundings += terms + 1
-        x = self._open()
-        factor = rounding.model_gamma(builder.roundings, dtype) + library * rounding.library_error(
-            dtype
-        )
-        error = factor * (
-            np.abs(x.bias) + x.error + library
-        ) + builder.roundings * rounding.underflow(dtype)
+        x, factor, scale = self._open(), rounding.model_gamma(builder.roundings, dtype), 0.0
+        if library is not None:
+            factor += rounding.library_error(dtype, getattr(library, "primitive", False))
+            scale = getattr(library, "scale", 1.0)
+        error = factor * (np.abs(x.bias) + x.error + scale)
+        error += builder.roundings * rounding.underflow(dtype)
         node = replace(
             x, error=x.error + error, drift=x.drift + factor, ceiling=float(np.finfo(dtype).max)
         )
@@ -321,14 +387,19 @@ class Tensor:
                 return concatenate(parts, 0)[
                     np.argsort(np.argsort(~fixed, kind="stable"))[index.reshape(self.shape)]
                 ]
-        source = self.builder.node(expression)
-        if not isinstance(self.builder.nodes[source], Linear):
-            if source not in self.builder.copies:
-                self.builder.copies[source] = self.builder.add(expression)
-            source = self.builder.copies[source]
-        result = self.builder.tensor(self.builder.add(Activation(source, function, len(used))))
-        if not function.is_exact:
-            result = result.rounded(library=True)
+        builder, source = self.builder, self.builder.linear_node(expression)
+        curve = function if isinstance(function, Curve) else None
+        if curve and curve.guard:
+            builder.guard(source, curve.guard)
+        if curve and curve.is_bounded and builder.rounding and curve.least == -np.inf:
+            builder.guard(source, FINITE)
+        result = builder.tensor(builder.add(Activation(source, function, len(used))))
+        if not function.is_exact and builder.arithmetic is not None:
+            result = result.rounded(library=function)
+            if curve and not (curve.primitive or curve.is_bounded):
+                # In z * gate(z), the gate's error is multiplied by z however small the result is.
+                allowed = rounding.library_error(builder.arithmetic, primitive=False)
+                result = result.within(builder.tensor(source), allowed)
         return result[index.reshape(self.shape)]
 
     def transform(self, operator: Operator, places: np.ndarray | None = None) -> "Tensor":

@@ -71,7 +71,11 @@ def divide(node: OnnxNode, a: Value, b: Value) -> Tensor:
 
 
 def pow_(node: OnnxNode, base: Value, exponent: Value) -> Tensor:
+    if isinstance(exponent, Tensor) and not np.isnan(pinned := exponent.constants()).any():
+        base, exponent = tensors(base, exponent)[0], pinned  # then the base may be negative
     if isinstance(exponent, Tensor):
+        if node.dtype.kind != "f":
+            raise ValueError("on integers it needs a constant exponent")
         if isinstance(base, Tensor):
             return (base.apply(LOG) * exponent).apply(EXP)
         if not (base > 0).all():

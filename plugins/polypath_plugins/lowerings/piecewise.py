@@ -11,8 +11,6 @@ from polypath.model.tensor import Tensor, Value, broadcast, concatenate
 from polypath_plugins.activations import NONZERO, POSITIVE, TRUNCATE
 from polypath_plugins.lowerings.common import single, tensors
 
-_NO_LIMIT = (float(np.finfo(np.float32).max), float(np.finfo(np.float64).max), np.inf)
-
 
 def absolute(x: Tensor) -> Tensor:
     """Two ReLUs, so that even interval arithmetic sees that it is not negative."""
@@ -42,9 +40,10 @@ def clip(node: OnnxNode, x: Any, least: Any = None, most: Any = None) -> Tensor:
     least, most = (
         node.get(name) if v is None else v for name, v in (("min", least), ("max", most))
     )
+    largest = np.finfo(node.dtype).max if node.dtype.kind == "f" else np.inf  # stands for no limit
     for limit, sign, choose in ((least, -1, maximum), (most, 1, minimum)):
         if not isinstance(limit, Tensor) and (
-            limit is None or sign * float(np.min(limit)) in _NO_LIMIT
+            limit is None or sign * float(np.min(limit)) >= float(largest)
         ):
             continue
         if not isinstance(limit, Tensor) and not np.isfinite(limit):

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from polypath.graph import Curve
 from polypath.graph.curves import EXP, LOG, power
+from polypath.model.fusions import variance_error
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, concatenate
 from polypath_plugins.lowerings.common import by_channel, integers, single
@@ -23,7 +25,11 @@ _SHARE = Curve(
     relative=True,
     limits=(0, 1),
     least=0,
+    primitive=True,
 )
+# Likewise, these arguments are known to be in range, whatever their bounds say.
+_ROOT_OF_SQUARES = replace(power(0.5), least=0)
+_LOG_OF_TOTAL = replace(LOG, least=0.5)  # one term of the total is 1, up to rounding
 
 Reduction = Callable[[Tensor], Tensor]  # over the last axis
 
@@ -41,7 +47,7 @@ def _product(x: Tensor) -> Tensor:
 
 def _log_sum_exp(x: Tensor) -> Tensor:
     peak = x.max(-1)
-    return (x - peak[..., None]).apply(EXP).sum(-1).apply(LOG) + peak
+    return (x - peak[..., None]).apply(EXP).sum(-1).apply(_LOG_OF_TOTAL) + peak
 
 
 def _over(x: Tensor, axes: Sequence[int], reduction: Reduction) -> Tensor:
@@ -76,6 +82,7 @@ def _reducing(reduction: Reduction, whole: bool = True) -> Lowering:
 def _softmax(x: Tensor, logarithm: bool) -> Tensor:
     """Over the last axis. As 1 / sum of exp(x_j - x_i) it needs no product, and stays in [0, 1]."""
     x, count = x.settled(), x.shape[-1]
+    x.require_finite()
     if count == 1:
         return x * 0.0 + float(not logarithm)
     if count > _PAIRWISE:
@@ -83,7 +90,7 @@ def _softmax(x: Tensor, logarithm: bool) -> Tensor:
         return shifted if logarithm else shifted.apply(EXP)
     others = (np.arange(count)[:, None] + np.arange(1, count)) % count
     total = (x[..., others] - x[..., None]).apply(EXP).sum(-1)
-    return -(total + 1.0).apply(LOG) if logarithm else total.apply(_SHARE)
+    return -(total + 1.0).apply(_LOG_OF_TOTAL) if logarithm else total.apply(_SHARE)
 
 
 def _softmaxing(logarithm: bool) -> Lowering:
@@ -102,16 +109,20 @@ def _normalised(node: OnnxNode, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
     """The result, the mean, and one over the standard deviation."""
     mean = _over(x, axes, _mean)
     centred = x - mean
-    variance = _over(centred * centred, axes, _mean) + node.get("epsilon", single(1e-5))
-    if x.builder.rounding:  # a runtime may take it as the difference of two large numbers
-        squares = _over(x * x, axes, _mean)
-        variance = variance + squares - squares
-    inverse = variance.apply(power(-0.5))
+    epsilon, dtype = node.get("epsilon", single(1e-5)), x.builder.arithmetic
+    variance = _over(centred * centred, axes, _mean) + epsilon
+    if dtype is None:
+        inverse = variance.apply(replace(power(-0.5), least=epsilon))
+    else:  # a runtime may take it as the difference of two large numbers
+        error = variance_error(x.size // mean.size, dtype)
+        inverse = variance.within(_over(x * x, axes, _mean), error).apply(power(-0.5))
     return [centred * inverse, mean, inverse]
 
 
 def layer_normalization(node: OnnxNode, x: Tensor, scale: Any, bias: Any = None) -> list[Tensor]:
     result, *statistics = _normalised(node, x, range(x.ndim)[node.get("axis", -1) :])
+    if x.builder.rounding and node.dtype == np.float64:  # these two are handed out in float32
+        statistics = [value.within(value, 2.0**-23) for value in statistics]
     return [result * scale + (0.0 if bias is None else bias), *statistics]
 
 
@@ -127,7 +138,7 @@ RULES: dict[str, Lowering] = {
     "LayerNormalization": layer_normalization,
     "LogSoftmax": _softmaxing(logarithm=True),
     "ReduceL1": _reducing(lambda x: absolute(x).sum(-1)),
-    "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(power(0.5)), whole=False),
+    "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(_ROOT_OF_SQUARES), whole=False),
     "ReduceLogSum": _reducing(lambda x: x.sum(-1).apply(LOG), whole=False),
     "ReduceLogSumExp": _reducing(_log_sum_exp, whole=False),
     "ReduceMax": _reducing(lambda x: x.max(-1)),

@@ -9,6 +9,8 @@ from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, check_size
 from polypath_plugins.lowerings.common import fixed
 
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+
 
 def resize(node: OnnxNode, x: Tensor, *settings: Any) -> Tensor:
     """The settings are (scales) up to opset 10, and (region, scales, sizes) since."""
@@ -24,8 +26,10 @@ def resize(node: OnnxNode, x: Tensor, *settings: Any) -> Tensor:
     by_sizes, axes = np.asarray(listed[0]).dtype.kind == "i", node.get("axes", list(range(x.ndim)))
     check_size([x.size, *np.ceil(np.divide(listed[0], np.take(x.shape, axes) if by_sizes else 1))])
     if node.get("mode", "nearest") == "nearest":  # the runtime knows best how it breaks ties
-        coordinates = [node.run(axis.astype(node.dtype), *given)[0] for axis in np.indices(x.shape)]
+        coordinates = [node.run(axis.astype(np.float32), *given)[0] for axis in np.indices(x.shape)]
         return x[tuple(axis.astype(int) for axis in coordinates)]
+    if node.dtype.kind != "f":
+        raise ValueError("it interpolates integers")
     shape = node.run(np.zeros(x.shape, node.dtype), *given)[0].shape
     scales = np.divide(shape, x.shape)
     if not by_sizes:
@@ -35,7 +39,7 @@ def resize(node: OnnxNode, x: Tensor, *settings: Any) -> Tensor:
         scales[axes] = choose(listed[0] / np.take(x.shape, axes))
     for axis in np.flatnonzero(scales != 1).tolist():
         places = _source(mode, x.shape[axis], shape[axis], scales[axis])
-        x = _along(x, axis, _weights(node, places, x.shape[axis]))
+        x = _along(node, x, axis, places)
     return x
 
 
@@ -70,18 +74,43 @@ def _weights(node: OnnxNode, places: np.ndarray, size: int) -> np.ndarray:
     return matrix
 
 
-def _along(x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
-    moved = x.rearrange(lambda index: np.moveaxis(index, axis, -1))
-    (new, old), lines = matrix.shape, np.arange(moved.size // matrix.shape[1])[:, None]
+def _weight_error(node: OnnxNode, size: int) -> float:
+    """How far off a runtime's weights can be: it finds places and weights in float32, in any model.
+
+    A place is off by a few roundings of a number up to `size`, and so is a weight.
+    """
+    place = 3 * _SINGLE_EPSILON * (size + 1)
+    if node.get("mode") != "cubic":
+        return place
+    error = (1 + abs(node.get("cubic_coeff_a", -0.75))) * (place + 16 * _SINGLE_EPSILON)
+    return 4 * error if node.get("exclude_outside") else error  # they are divided by their sum
+
+
+def _reach(node: OnnxNode, places: np.ndarray, size: int) -> np.ndarray:
+    """(new, old) 1 for each element that a runtime may give some weight."""
+    radius = (2 if node.get("mode") == "cubic" else 1) + _weight_error(node, size)
+    return (np.abs(np.clip(places, 0, size - 1)[:, None] - np.arange(size)) <= radius) * 1.0
+
+
+def _for_each_line(matrix: np.ndarray, count: int) -> Sparse:
+    """The matrix, applied to each of `count` vectors that lie one after the other."""
+    (new, old), lines = matrix.shape, np.arange(count)[:, None]
     rows, columns = np.nonzero(matrix)
     entries = (
         (lines * new + rows).ravel(),
         (lines * old + columns).ravel(),
-        np.tile(matrix[rows, columns], len(lines)),
+        np.tile(matrix[rows, columns], count),
     )
-    result = moved.mix(Sparse(entries, (len(lines) * new, moved.size))).reshape(
-        *moved.shape[:-1], new
-    )
+    return Sparse(entries, (count * new, count * old))
+
+
+def _along(node: OnnxNode, x: Tensor, axis: int, places: np.ndarray) -> Tensor:
+    moved, size = x.rearrange(lambda index: np.moveaxis(index, axis, -1)), x.shape[axis]
+    result = moved.mix(_for_each_line(_weights(node, places, size), x.size // size))
+    if x.builder.rounding:
+        reach = _for_each_line(_reach(node, places, size), x.size // size)
+        result = result.within(moved, _weight_error(node, size), reach)
+    result = result.reshape(*moved.shape[:-1], len(places))
     return result.rearrange(lambda index: np.moveaxis(index, -1, axis))
 
 

@@ -1,7 +1,7 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polypath.graph import RELU, Convolution, Operator, Sparse
+from polypath.model import runtime
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.tensor import Tensor, check_size
 from polypath_plugins.lowerings.common import by_channel, fixed
@@ -154,13 +155,28 @@ def _pooled(node: OnnxNode, x: Tensor) -> np.ndarray:
     return view.reshape(*view.shape[: x.ndim], -1)
 
 
+def _check_windows(node: OnnxNode, x: Tensor, pool: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Refuse windows that the runtime lays out otherwise than the standard, as `pool` does."""
+    if node.get("auto_pad", "").startswith("SAME") or node.get("ceil_mode"):
+        probe = np.random.default_rng(0).uniform(1, 2, x.shape).astype(np.float32)
+        ours, theirs = pool(probe.ravel()), node.run(probe)[0]
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-3):
+            raise ValueError(
+                "onnxruntime places its windows otherwise than the ONNX standard does; "
+                "export it with explicit pads"
+            )
+
+
 def average_pool(node: OnnxNode, x: Tensor) -> Tensor:
     taps = _pooled(node, x)
-    shape, taps = taps.shape[:-1], taps.reshape(-1, taps.shape[-1])
-    rows, tap = np.nonzero(taps >= 0)
-    total = x.mix(Sparse((rows, taps[rows, tap], np.ones(len(rows))), (len(taps), x.size)))
-    counts = (taps >= (-1 if node.get("count_include_pad") else 0)).sum(1)
-    return (total / counts).reshape(shape)
+    counts = (taps >= (-1 if node.get("count_include_pad") else 0)).sum(-1)
+    _check_windows(
+        node, x, lambda values: (values[np.maximum(taps, 0)] * (taps >= 0)).sum(-1) / counts
+    )
+    flat = taps.reshape(-1, taps.shape[-1])
+    rows, tap = np.nonzero(flat >= 0)
+    total = x.mix(Sparse((rows, flat[rows, tap], np.ones(len(rows))), (len(flat), x.size)))
+    return total.reshape(counts.shape) / counts
 
 
 def max_pool(node: OnnxNode, x: Tensor) -> Tensor:
@@ -169,9 +185,24 @@ def max_pool(node: OnnxNode, x: Tensor) -> Tensor:
     if (inside < 0).any():
         raise ValueError("a window lies wholly in the padding")
     taps = np.where(taps < 0, inside, taps)  # a repeated element leaves the maximum as it is
+    _check_windows(node, x, lambda values: values[taps].max(-1))
     if (before := x.argument_of(RELU)) is not None:  # far fewer ReLUs, and simpler differences
         return before.reshape(-1)[taps].max(-1).apply(RELU)
+    zeros = (x.constants() == 0).ravel()[taps]
+    if zeros.any() and not x.is_rectified() and runtime.drops_zeros_before_max_pool():
+        return _maximum_with_or_without(x.reshape(-1), taps, zeros)
     return x.reshape(-1)[taps].max(-1)
+
+
+def _maximum_with_or_without(x: Tensor, taps: np.ndarray, zeros: np.ndarray) -> Tensor:
+    """Any value between a window's maximum and what that would be without the taps `zeros`.
+
+    Some versions of onnxruntime fold a Pad of zeros into the MaxPool, where padding never wins.
+    """
+    other = np.take_along_axis(taps, zeros.argmin(-1)[..., None], -1)
+    without = x[np.where(zeros, other, taps)].max(-1)
+    lift = (-without * zeros.any(-1)).apply(RELU)  # what the zeros would add
+    return (without + lift * 0.5).within(lift, 0.5)
 
 
 RULES: dict[str, Lowering] = {
