@@ -117,7 +117,7 @@ ATAN = Curve("atan", np.arctan, lambda z: 1 / (1 + z * z), (0,), limits=(-1.5708
 SOFTSIGN = Curve(
     "softsign", lambda z: z / (1 + np.abs(z)), lambda z: (1 + np.abs(z)) ** -2, (0,), limits=(-1, 1)
 )
-SOFTPLUS = Curve("softplus", _softplus, _sigmoid, limits=(0, _INF))
+SOFTPLUS = Curve("softplus", _softplus, _sigmoid, limits=(0, _INF), through_exp=True)
 SILU = Curve(
     "silu",
     lambda z: z * _sigmoid(z),

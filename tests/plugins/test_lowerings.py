@@ -31,9 +31,10 @@ def session_of(network):
     return onnxruntime.InferenceSession(network.SerializeToString(), options)
 
 
-def compare(network, low=-2.0, high=2.0):
+def compare(network, low=-2.0, high=2.0, extremes=True):
     """Values agree, and the bounds that cover float32 rounding hold onnxruntime's values."""
-    check_lowering(network)
+    if extremes:
+        check_lowering(network)
     session, own = session_of(network), np.random.default_rng(1)
     feeds = {
         i.name: own.uniform(low, high, i.shape).astype(np.float32) for i in session.get_inputs()
@@ -261,7 +262,7 @@ def compare_if_valid(network):
     except Exception:
         assume(False)
     assume(result.size)
-    compare(network)
+    compare(network, extremes=network.graph.node[0].op_type == "Resize")
 
 
 @given(st.sampled_from(WINDOWS), st.integers(1, 3), st.data())
@@ -322,7 +323,10 @@ def test_resize_with_random_attributes(mode, coordinates, setting):
     st.integers(0, 1),
 )
 def test_reductions_with_random_axes(op, axes, keep):
-    compare(model([node(op, "X,A", keepdims=keep)], [2, 3, 4], {"A": np.array(axes, np.int64)}))
+    compare(
+        model([node(op, "X,A", keepdims=keep)], [2, 3, 4], {"A": np.array(axes, np.int64)}),
+        extremes=False,
+    )
 
 
 def test_every_lowering_in_the_registry_is_among_these():

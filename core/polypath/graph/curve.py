@@ -46,6 +46,7 @@ class Curve(Function):
     ripple: tuple[float, float, float] = (0, -np.inf, np.inf)
     steering: Formula | None = None  # for attacks, in place of a derivative that leads nowhere
     primitive: bool = False  # runtimes compute it in one step, at their type's full precision
+    through_exp: bool = False  # outside float32, runtimes take it as a logarithm of exp(z)
 
     @cached_property
     def _survey(self) -> Survey:

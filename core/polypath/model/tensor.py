@@ -281,6 +281,8 @@ class Tensor:
         return self.scale(-1.0)
 
     def __sub__(self, other: Any) -> "Tensor":
+        if isinstance(other, Tensor) and self.builder.arithmetic is not None and self.equals(other):
+            self.require_finite()
         return self + -self.builder.constant(other)
 
     def __rsub__(self, other: Any) -> "Tensor":
@@ -395,12 +397,20 @@ class Tensor:
             builder.guard(source, FINITE)
         result = builder.tensor(builder.add(Activation(source, function, len(used))))
         if not function.is_exact and builder.arithmetic is not None:
-            result = result.rounded(library=function)
-            if curve and not (curve.primitive or curve.is_bounded):
-                # In z * gate(z), the gate's error is multiplied by z however small the result is.
-                allowed = rounding.library_error(builder.arithmetic, primitive=False)
-                result = result.within(builder.tensor(source), allowed)
+            result = result._approximated(function, builder.tensor(source))
         return result[index.reshape(self.shape)]
+
+    def _approximated(self, function: Function, argument: "Tensor") -> "Tensor":
+        """This value of `function`, as a runtime computes it in the model's arithmetic."""
+        result, dtype = self.rounded(library=function), self.builder.arithmetic
+        if not isinstance(function, Curve) or function.primitive:
+            return result
+        if not function.is_bounded:
+            # In z * gate(z), the gate's error is multiplied by z however small the result is.
+            result = result.within(argument, rounding.library_error(dtype, primitive=False))
+        if function.through_exp and dtype is not None and dtype != np.float32:
+            result = result.limited(math.log(np.finfo(dtype).max) - 1)
+        return result
 
     def transform(self, operator: Operator, places: np.ndarray | None = None) -> "Tensor":
         """Apply an operator to the flattened tensor. The result is flat."""

@@ -11,13 +11,13 @@ from polypath.graph import Curve
 from polypath.model.files import Model
 from polypath.model.runtime import Runtime
 from polypath.model.schema import value_info
-from polypath.testing.lowerings import check_rules
+from polypath.testing.lowerings import check_boxes
 from polypath_specs import InputError
 
 _INTERVALS = 300
 _SAMPLES = 65  # spread over each interval, besides those at and around its knots
 _WIDE = np.longdouble  # has 11 more bits than float64 on x86, and is float64 on some others
-_NEWEST_OPSET, _OLDEST_OPSET = 24, 13  # between these, one that the runtime has is looked for
+_OPSETS = range(13, 25)  # a runtime may have a kernel in some, and expand the operator in others
 
 
 def check_activation(
@@ -119,26 +119,35 @@ def _assert_none(
 
 def _check_operator(curve: Curve, operator: str, attributes: Mapping[str, Any], seed: int) -> None:
     rules = {operator: lambda node, x: x.apply(curve)}
-    sweep = np.linspace(-1, 1, 1024)
-    inputs = [[sweep * 0.1], [sweep * 4], [sweep * 20], [sweep * 80], [sweep * 1e6]]
-    inputs += [[(sweep + 1.001) * size] for size in (0.499, 40)]  # NaN anywhere voids all bounds
-    models = [_runnable(operator, attributes, np.dtype(t), sweep.shape) for t in ("f2", "f4", "f8")]
+    sweep = np.linspace(-1, 1, 256)
+    points = [sweep * size for size in (1e-4, 0.1, 4, 20, 80, 1e3, 1e6, 1e18)]
+    points += [(sweep + 1.01) * size for size in (0.49, 40)]  # NaN anywhere voids all bounds
+    points += [sweep * size + 1.01 + size for size in (1, 1e3)] + [np.round(sweep * 16) / 2]
+    models = [
+        _runnable(operator, attributes, np.dtype(dtype), sweep.shape, opsets)
+        for dtype in (np.float16, np.float32, np.float64)
+        for opsets in (_OPSETS, _OPSETS[::-1])
+    ]
     if not any(models):
         raise AssertionError(f"onnxruntime cannot run {operator} with {dict(attributes)}")
-    for model in filter(None, models):
-        check_rules(model, rules, inputs, seed)
+    for model in {model.digest: model for model in models if model}.values():
+        check_boxes(model, rules, [([point], 0.0) for point in points], np.random.default_rng(seed))
 
 
 def _runnable(
-    operator: str, attributes: Mapping[str, Any], dtype: np.dtype, shape: tuple[int, ...]
+    operator: str,
+    attributes: Mapping[str, Any],
+    dtype: np.dtype,
+    shape: tuple[int, ...],
+    opsets: range,
 ) -> Model | None:
-    """A model of that one node, if the runtime has the operator in that type at some opset."""
+    """A model of that one node, if the runtime has the operator in that type at one of these."""
     from onnx import helper
 
     node = helper.make_node(operator, ["x"], ["y"], **attributes)
     ports = ([value_info(name, dtype, shape)] for name in "xy")
     graph = helper.make_graph([node], operator, *ports)
-    for opset in range(_NEWEST_OPSET, _OLDEST_OPSET - 1, -1):
+    for opset in opsets:
         network = helper.make_model(
             graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)]
         )

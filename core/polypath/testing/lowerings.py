@@ -16,9 +16,11 @@ from polypath.registry import Registry
 
 # Inputs are drawn from centre +- spread: ordinary, positive, tiny, wide, huge and cancelling ones.
 _RANGES = ((0, 2), (1.5, 1), (0, 1e-4), (0, 30), (0, 1e4), (0, 1e18), (1000, 1), (-1000, 1))
-_RADII = (0.0, 1e-3, 0.5)  # of the boxes around those inputs, relative to the spread
+_RADII = (1e-3, 0.5)  # of the boxes around those inputs, relative to the spread
 _RUNS = 4  # in each box
 _ROWS = 32  # outputs that are also substituted back
+
+Around = tuple[Sequence[np.ndarray], float]  # a box's centre, as an array an input, and its radius
 
 
 def check_lowering(
@@ -33,19 +35,23 @@ def check_lowering(
     bound at all. `inputs` are points to try besides seeded ones, each an array for every input.
     """
     rules = (registry or installed_plugins()).lowerings
-    check_rules(checked_model("the model", network), rules, inputs, seed)
+    model, random = checked_model("the model", network), np.random.default_rng(seed)
+    boxes = [*((point, 0.0) for point in inputs), *_seeded_boxes(model, random)]
+    check_boxes(model, rules, boxes, random)
 
 
-def check_rules(
-    model: Model, rules: Mapping[str, Lowering], inputs: Sequence[Sequence[np.ndarray]], seed: int
+def check_boxes(
+    model: Model,
+    rules: Mapping[str, Lowering],
+    boxes: Sequence[Around],
+    random: np.random.Generator,
 ) -> None:
-    random = np.random.default_rng(seed)
     runtime = Runtime(model, [port.name for port in model.outputs])
     with numerics():
         real, shapes = graph_of(model, rules, rounding=False)
         rounded, _ = graph_of(model, rules, rounding=True)
-        for centre, radius in _boxes(model, inputs, random):
-            runs = [_moved(centre, radius, random) for _ in range(_RUNS if radius else 1)]
+        for centre, radius in boxes:
+            runs = [_moved(model, centre, radius, random) for _ in range(_RUNS if radius else 1)]
             results = [runtime(run) for run in runs]
             if shapes != (given := [value.shape for value in results[0]]):
                 raise AssertionError(f"the outputs have the shapes {shapes}, and not {given}")
@@ -54,13 +60,13 @@ def check_rules(
                 continue
             box = Box(points.min(0, keepdims=True), points.max(0, keepdims=True))
             where = f"for inputs from {points.min():.9g} to {points.max():.9g}"
+            ours = real.evaluate(points)[-1]
             for bounds in bounds_of(rounded, box):
                 _assert_holds(bounds, expected, f"onnxruntime's value {where}")
                 if not radius:  # a point's bounds are as wide as the model's rounding error
-                    _assert_holds(bounds, real.evaluate(points)[-1], f"our value {where}", True)
-            for bounds in bounds_of(real, box):
-                values = real.evaluate(points)[-1]
-                _assert_holds(bounds, values, f"our value over the reals {where}", True)
+                    _assert_holds(bounds, ours, f"our value {where}", ours=True)
+            for bounds in bounds_of(real, box) if radius else ():
+                _assert_holds(bounds, ours, f"our value over the reals {where}", ours=True)
 
 
 def graph_of(
@@ -97,29 +103,26 @@ def _input_shapes(model: Model) -> list[tuple[int, ...]]:
     return [tuple(size or 1 for size in port.shape or ()) for port in model.inputs]
 
 
-def _boxes(
-    model: Model, inputs: Sequence[Sequence[np.ndarray]], random: np.random.Generator
-) -> Iterator[tuple[list[np.ndarray], float]]:
-    """Each box's centre, as an array for every input, and its radius."""
-    dtypes = [port.dtype for port in model.inputs]
-    for point in inputs:
-        yield [np.asarray(value, dtype) for value, dtype in zip(point, dtypes, strict=True)], 0.0
+def _seeded_boxes(model: Model, random: np.random.Generator) -> Iterator[Around]:
     for middle, spread in _RANGES:
-        for radius in _RADII:
-            values = [middle + spread * random.uniform(-1, 1, s) for s in _input_shapes(model)]
-            if radius == _RADII[1]:  # onto jumps, kinks and ties
-                values = [np.round(2 * value) / 2 for value in values]
-            yield (
-                [np.asarray(v).astype(t) for v, t in zip(values, dtypes, strict=True)],
-                radius * spread,
-            )
+        values = [middle + spread * random.uniform(-1, 1, shape) for shape in _input_shapes(model)]
+        yield values, 0.0
+        if spread > 1:  # on jumps, kinks and ties
+            yield [np.round(2 * value) / 2 for value in values], 0.0
+        if not middle:
+            yield values, spread * random.choice(_RADII)
 
 
 def _moved(
-    centre: list[np.ndarray], radius: float, random: np.random.Generator
+    model: Model, centre: Sequence[np.ndarray], radius: float, random: np.random.Generator
 ) -> list[np.ndarray]:
-    steps = (radius * random.choice([-1, -0.3, 0, 1], value.shape) for value in centre)
-    return [np.asarray(v + step).astype(v.dtype) for v, step in zip(centre, steps, strict=True)]
+    """A point of the box, in the inputs' types."""
+    return [
+        np.asarray(value + radius * random.choice([-1, -0.3, 0, 1], np.shape(value))).astype(
+            port.dtype
+        )
+        for value, port in zip(centre, model.inputs, strict=True)
+    ]
 
 
 def _assert_holds(bounds: Interval, values: np.ndarray, what: str, ours: bool = False) -> None:

@@ -1,0 +1,111 @@
+"""Runs the ONNX standard's own node tests, for every operator that polypath claims.
+
+Each case is lowered twice: with only its first input varying, and with all float inputs varying.
+A refusal is fine. A crash is not, nor are bounds that miss the expected output.
+
+    python vnnlib_benchmarks/node_tests.py [--refusals]
+"""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from polypath import InputError
+from polypath.api import installed_plugins, numerics
+from polypath.bounds import Box
+from polypath.model.files import checked_model
+from polypath.model.schema import DTYPES
+from polypath.testing.lowerings import bounds_of, flat, graph_of
+
+MODES = ("first input", "all float inputs")
+
+
+class Outcome(NamedTuple):
+    case: str
+    mode: str
+    kind: str  # contains, unbounded, refused, misses or crashes
+    detail: str = ""
+
+
+def outcomes() -> Iterator[Outcome]:
+    rules = installed_plugins().lowerings
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases()
+    for case in cases:
+        operators = {node.op_type for node in case.model.graph.node} - {"Constant"}
+        inputs, expected = (list(map(_array, part)) for part in case.data_sets[0])
+        if not operators or not operators <= set(rules):
+            continue
+        if any(value is None for value in (*inputs, *expected)):  # sequences, and optional values
+            continue
+        floats = {k for k, value in enumerate(inputs) if value.dtype.kind == "f"}
+        for mode, varying in zip(MODES, ({0}, {0} | floats), strict=True):
+            try:
+                with numerics():
+                    yield Outcome(case.name, mode, *_run(case, inputs, expected, varying))
+            except InputError as error:
+                yield Outcome(case.name, mode, "refused", str(error))
+            except Exception as error:
+                yield Outcome(case.name, mode, "crashes", repr(error))
+
+
+def _array(value: Any) -> Any:
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else None
+
+
+def _run(case: Any, inputs: list[Any], expected: list[Any], varying: set[int]) -> tuple[str, str]:
+    network = ModelProto.FromString(case.model.SerializeToString())
+    for k, (info, value) in enumerate(zip(network.graph.input, inputs, strict=True)):
+        if k not in varying:
+            network.graph.initializer.append(numpy_helper.from_array(value, info.name))
+    model = checked_model(case.name, network)
+    if any(inputs[k].dtype not in DTYPES.values() or not inputs[k].size for k in varying):
+        return "refused", "no query can declare an input of this type, or an empty one"
+    point = flat([inputs[k] for k in sorted(varying)])[None]
+    graph, shapes = graph_of(model, installed_plugins().lowerings, rounding=True)
+    if shapes != [value.shape for value in expected]:
+        return "misses", f"the shapes are {shapes}"
+    # The expected values are NumPy's, and come with the tolerance that the standard gives runtimes.
+    wanted = flat(expected)
+    tolerance = case.atol + case.rtol * np.abs(np.nan_to_num(wanted, posinf=0, neginf=0))
+    bounded = True
+    for (lower,), (upper,) in bounds_of(graph, Box(point, point)):
+        missed = (wanted < lower - tolerance) | (wanted > upper + tolerance)
+        missed |= np.isnan(wanted) & np.isfinite(upper - lower)
+        if missed.any():
+            k = missed.argmax()
+            return "misses", f"output {k} is {wanted[k]}, not from {lower[k]} to {upper[k]}"
+        bounded &= bool(np.isfinite(upper - lower).all())
+    return "contains" if bounded else "unbounded", ""
+
+
+def main() -> int:
+    results = list(outcomes())
+    shown = {"misses", "crashes"} | (
+        {"refused", "unbounded"} if "--refusals" in sys.argv else set()
+    )
+    for result in results:
+        if result.kind in shown:
+            print(f"{result.case} ({result.mode}) {result.kind}: {result.detail}")
+    for mode in MODES:
+        counts = Counter(result.kind for result in results if result.mode == mode)
+        held = counts["contains"] + counts["unbounded"]
+        print(
+            f"{mode} varying: {counts.total()} run, {held + counts['misses']} load, {held} contain "
+            f"the expected output ({counts['unbounded']} of them unbounded), "
+            f"{counts['crashes']} crash"
+        )
+    return any(result.kind in ("misses", "crashes") for result in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
