@@ -149,9 +149,10 @@ def test_expectations_that_would_check_nothing_are_refused(bench, text, message)
 
 
 def test_a_mistyped_expectation_is_pointed_out(bench):
-    path, heard = bench.write("net.onnx,a.vnnlib,sat\nnet.onnx,B.vnnlib,sat\n", "expected.csv"), []
+    text = 'net.onnx,B.vnnlib,sat\nnet.onnx,a.vnnlib,sat,"a note\nof two lines"\n'
+    path, heard = bench.write(text, "expected.csv"), []
     assert [i.expected for i in read_instances([path.parent], warn=heard.append)] == ["sat", None]
-    assert "expected.csv:2: this row names no listed instance" in str(*heard)
+    assert "expected.csv:1: this row names no listed instance" in str(*heard)
 
 
 def test_names_may_start_like_a_comment(bench):
@@ -180,6 +181,17 @@ def test_counterexamples_are_as_the_scorer_wants_them(bench):
     assert 0.5 <= x == y <= 1
     lines = (bench.out / "set/f_g_two.counterexample").read_text().splitlines()
     assert lines[:2] == ["U float32 [1,1]", "-1.0"] and len(lines) == 8
+
+
+def test_nnet_units_reach_the_reader_and_are_not_mixed(bench):
+    header = "2,1,1,1\n1,1,1\n0\n-10\n10\n0,5\n1,1\n"  # in raw units, 5 is added to the output
+    bench.write(header + "1\n0\n1\n0\n", "net.nnet")
+    bench.write("net.onnx,a.vnnlib,30\nnet.nnet,b.vnnlib,30\n", "instances.csv")
+    assert "--nnet-units" in bench().stderr and bench.verdicts() == ["sat", "error"]
+    assert (bench("--nnet-units", "raw").returncode, bench.verdicts()) == (0, ["sat", "sat"])
+    assert "another --nnet-units" in bench("--nnet-units", "normalised").stderr
+    bench("--nnet-units", "normalised", "--overwrite")
+    assert bench.verdicts() == ["sat", "unsat"]
 
 
 def test_the_report_judges_each_answer_by_the_files_that_it_is_about(bench):

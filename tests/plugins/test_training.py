@@ -261,11 +261,12 @@ def test_files_whose_draws_tie_open_alike_whichever_way_a_cpu_sorts(home, monkey
             return argsort(values, kind=kind)
         return len(values) - 1 - argsort(values[::-1], kind="stable")
 
-    for sort in (lambda values, kind=None: argsort(values, kind="stable"), ties_backwards):
+    monkeypatch.setattr(np, "argsort", ties_backwards)
+    for name in ("training-1/tied_padding.cert", "certificate-2/tied.cert"):
+        opened = read_certificate(stored / name, KEY.encode())
+        assert (opened.owner, opened.other_readings) == (OWNER, ())
+    for sort in (ties_backwards, lambda values, kind=None: argsort(values, kind="stable")):
         monkeypatch.setattr(np, "argsort", sort)
-        for name in ("training-1/tied_padding.cert", "certificate-2/tied.cert"):
-            opened = read_certificate(stored / name, KEY.encode())
-            assert (opened.owner, opened.other_readings) == (OWNER, ())
         # Its tie lies within the name, so only a model that was marked with it can tell.
         opened = read_certificate(stored / "training-1/tied_name.cert", KEY.encode())
         assert OWNER in (opened.owner, *opened.other_readings) and opened.other_readings

@@ -98,8 +98,10 @@ def _read_table(path: Path) -> Iterator[tuple[Key, Answer]]:
         if word not in VERDICTS and not word.startswith(_UNANSWERED):
             if cells[0].startswith("#"):  # a comment, whereas a family's name may start so too
                 continue
+            if len(cells) > 5:
+                raise InputError(path, f"expected a result such as unsat, found {cells[4]!r}", line)
             columns = "category,onnx,vnnlib,prepare_seconds,result,run_seconds"
-            raise InputError(path, f"expected {columns}, with a result such as unsat", line)
+            raise InputError(path, f"expected {columns}, separated by commas", line)
         try:
             seconds = float(cells[5]) if cells[5] or word in VERDICTS else 0.0
         except ValueError:

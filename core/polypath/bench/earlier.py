@@ -120,7 +120,9 @@ def _versions(steps: Sequence[Step]) -> dict[str, str]:
 
 
 def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """The first one. A plugin that was installed since cannot have had a part in the results."""
+    """The first one. Units or a plugin that were added since had no part in the results."""
+    if old.get("--nnet-units") is None:
+        old = old | {"--nnet-units": new["--nnet-units"]}
     for name, value in new.items():
         if name != "versions" and old.get(name) != value:
             return name

@@ -3,6 +3,7 @@
 import ast
 import fnmatch
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,9 @@ VERSIONS = ("1.0", "2.0")
 VERDICTS = {"holds": "unsat", "violated": "sat", "sat": "sat", "unsat": "unsat"}
 _EXPECTED = VERDICTS | {"error": "error"}
 _UNDECIDED = ("", "unknown", "timeout", "timed-out")
+_SWALLOWED_ROW = re.compile(r"[\r\n][^,\r\n]*,[^\r\n]*\.vnnlib")  # within a quoted cell
+
+_Files = tuple[str, ...]  # the paths of an instance's models and query
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +59,10 @@ def read_instances(
 ) -> list[Instance]:
     """From each list, or from those in or below each folder. `version` is the preferred one.
 
-    `warn` hears of rows in an expected.csv that look mistyped.
+    `warn` hears of an expected.csv that checks less than it seems to.
     """
     files = {file.resolve(): file for path in paths for file in _lists_in(path, version)}
-    by_folder = defaultdict(list)  # lists that lie side by side share an expected.csv
+    by_folder = defaultdict[Path, list[Instance]](list)  # lists side by side share an expected.csv
     for file in files.values():
         by_folder[file.parent] += _read_list(file, timeout)
     instances, seen = [], Counter[tuple[str, str, str, int]]()
@@ -116,7 +120,7 @@ def choose(
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """A row that starts with `#` is a comment, unless there is a file of that very name."""
     for line, cells in read_rows(path, keep_comments=True):
-        if any("\n" in cell or "\r" in cell for cell in cells):
+        if any(map(_SWALLOWED_ROW.search, cells)):
             raise InputError(path, "a quotation mark above is not closed on its line", line)
         if not cells[0].startswith("#") or os.path.isfile(_locate(path.parent, cells[0])):
             yield line, cells
@@ -160,7 +164,7 @@ def listed_models(cell: str, path: object, line: int | None = None) -> tuple[tup
     raise InputError(path, "expected models as [('name', 'path'), ...]", line)
 
 
-def _files(models: Sequence[tuple[str, str]], vnnlib: str) -> tuple[str, ...]:
+def _files(models: Sequence[tuple[str, str]], vnnlib: str) -> _Files:
     """The same however the paths are spelt."""
     paths = [*(path for _, path in sorted(models)), vnnlib]
     return tuple(os.path.normpath(path.replace("\\", "/")).removesuffix(".gz") for path in paths)
@@ -180,27 +184,30 @@ def _with_expected(
     if warn and (spare := verdicts.keys() - listed) and set(listed) - verdicts.keys():
         cause = f"this row names no listed instance; {len(spare):,} in all go unchecked"
         warn(InputError(path, cause, min(lines[files] for files in spare)))
+    elif warn and not any(map(verdicts.get, listed)):
+        warn(InputError(path, "it gives no listed instance a verdict, so none is checked"))
     pairs = zip(instances, listed, strict=True)
     return [replace(instance, expected=verdicts.get(files)) for instance, files in pairs]
 
 
-def _read_expected(
-    path: Path,
-) -> tuple[dict[tuple[str, ...], str | None], dict[tuple[str, ...], int]]:
+def _read_expected(path: Path) -> tuple[dict[_Files, str | None], dict[_Files, int]]:
     """Each instance's verdict, or None if it is undecided, and its line.
 
     The columns are onnx, vnnlib and verdict, unless a header puts them elsewhere.
     """
     names, columns = ("onnx", "vnnlib", "verdict"), [0, 1, 2]
-    verdicts: dict[tuple[str, ...], str | None] = {}
-    lines = {}
+    verdicts: dict[_Files, str | None] = {}
+    lines: dict[_Files, int] = {}
     for line, cells in _rows(path):
         lowered = [cell.lower() for cell in cells]
         if set(names) <= set(lowered):
             columns = [lowered.index(name) for name in names]
             continue
-        if len(cells) <= max(columns) or lowered[columns[2]] not in (*_EXPECTED, *_UNDECIDED):
-            raise InputError(path, "expected onnx,vnnlib,verdict, with sat, unsat or error", line)
+        if len(cells) <= max(columns):
+            raise InputError(path, "expected onnx,vnnlib,verdict, separated by commas", line)
+        if lowered[columns[2]] not in (*_EXPECTED, *_UNDECIDED):
+            found = cells[columns[2]]
+            raise InputError(path, f"expected sat, unsat, error or unknown, found {found!r}", line)
         files = _files(listed_models(cells[columns[0]], path, line), cells[columns[1]])
         verdict, earlier = _EXPECTED.get(lowered[columns[2]]), verdicts.get(files)
         if verdict and earlier and verdict != earlier:

@@ -67,7 +67,10 @@ def read_settings(path: Path) -> dict[str, Any]:
         with blaming(path), path.open("rb") as file:
             first = json.loads(file.readline())
         if first["format"] == FORMAT:
-            return dict(first["settings"])
+            settings = dict(first["settings"])
+            checked("versions", settings.get("versions", {}), dict)
+            checked("--nnet-units", settings.get("--nnet-units"), str | None)
+            return settings
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -14,8 +14,10 @@ import hashlib
 import io
 import itertools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pywt
@@ -110,7 +112,9 @@ def reveal(pixels: np.ndarray, seed: int, is_ordered: bool = True) -> list[str]:
         text = owner.decode(errors="surrogateescape")  # which is not printable
         return text if _is_owner(text) and payload == _payload(owner) else None
 
-    choices = [[tied] if is_ordered else itertools.permutations(tied) for tied in _places(draws)]
+    choices: list[Iterable[Any]] = [
+        [tied] if is_ordered else itertools.permutations(tied) for tied in _places(draws)
+    ]
     orders = itertools.islice(itertools.product(*choices), _MAX_ORDERS)
     owners = sorted({owner for order in orders if (owner := read(np.concatenate(order)))})
     if len(owners) > 1:  # on a CPU like the issuer's, the sort that it used gives the right one
