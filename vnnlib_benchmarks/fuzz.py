@@ -17,7 +17,7 @@ with atheris.instrument_imports(
 
     from polypath.bench import read_instances
     from polypath.model.nnet import read_nnet
-    from polypath_specs import InputError, holds, normal_form, read_query
+    from polypath_specs import InputError, holds, in_declared_types, normal_form, read_query
 
 SEEDS = {
     "vnnlib": [
@@ -43,7 +43,7 @@ SEEDS = {
 def _query(path: Path) -> None:
     query = read_query(path)
     if query.size < 1000:
-        normal_form(query.typed())
+        normal_form(in_declared_types(query))
         holds(query, np.zeros(query.size), [None] * len(query.declarations))
 
 

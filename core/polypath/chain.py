@@ -188,7 +188,7 @@ def _run_step(step: Step, task: Task) -> tuple[str, str]:
         task.restore(before)
         cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {error!r}"
         task.report(cause)
-        place = f"at {origin_of(error)} (--json shows the traceback)"
+        place = f"at {origin_of(error)} (verify --json shows the traceback)"
         return f"stage {step.name} of plugin {step.plugin} {cause} {place}", traceback.format_exc()
     return "", ""
 

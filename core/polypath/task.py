@@ -20,7 +20,7 @@ from polypath.bounds import (
 )
 from polypath.graph import Graph
 from polypath.problem import Problem
-from polypath.resources import Budget, OutOfTime
+from polypath.resources import Budget
 from polypath.result import Variable
 
 _MISSES = 4  # that are kept
@@ -30,7 +30,7 @@ class Declined(Exception):
     """Raised by a stage that does not suit the problem. Its text says why."""
 
 
-class Abandoned(OutOfTime):
+class Abandoned(Exception):
     """Interrupts a stage, as one of its disjuncts can be neither refuted nor confirmed."""
 
 

@@ -109,7 +109,7 @@ class _Arithmetic:
         if abs(number) > Fraction(float(self.limits.max)):
             raise TermError(f"{float(number):g} is outside the range of {self.limits.dtype}")
         nearest = Fraction(float(self.type(float(number))))
-        error = {(): 2 * abs(nearest - number)} if self.is_mixed and nearest != number else {}
+        error: Terms = {(): 2 * abs(nearest - number)} if self.is_mixed and nearest != number else {}
         return _Computed({(): nearest}, add([{(): abs(nearest)}, error]), error)
 
     def _sum(self, parts: list[_Computed], rounds_last: bool) -> _Computed:
@@ -139,7 +139,7 @@ class _Arithmetic:
 def _shortened(parts: list[Terms]) -> Terms:
     """Their sum, rounded up so that the fractions do not grow with each operation."""
     return {
-        monomial: Fraction(float(min(factor, 10**300)) * (1 + 2.0**-50))
+        monomial: Fraction(float(min(factor, Fraction(10**300))) * (1 + 2.0**-50))
         for monomial, factor in add(parts).items()
     }
 

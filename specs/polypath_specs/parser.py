@@ -45,8 +45,8 @@ def parse_query(text: str, source: str = "<query>") -> Query:
                 constants.append(statement)
             case ["declare-network", *_]:
                 declared.append(statement)
-            case ["vnnlib-version", *version]:
-                if not re.fullmatch(r"<0*[12]\.0+>", "".join(map(str, version))):
+            case ["vnnlib-version", *stated]:
+                if not re.fullmatch(r"<0*[12]\.0+>", "".join(map(str, stated))):
                     raise scanned.error("the version must be <1.0> or <2.0>", statement)
             case [command, *_] if command in _COMMANDS:
                 pass  # SMT-LIB commands that do not change what is asked

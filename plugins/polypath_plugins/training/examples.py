@@ -56,18 +56,22 @@ def read_examples(
     clip: tuple[float, float] | None,
     limit: int | None,
     network: Any = None,
+    white: float | None = None,
+    header: bool | None = None,
 ) -> Examples:
     """Without a `network`, images come as (channels, height, width) and all else is flat."""
-    source = read_inputs(inputs, labels, limit)
+    source = read_inputs(inputs, labels, limit, header)
     images = [own[1:] for own in model_shapes(source) if len(own) == 4 and own[1] in (1, 3)]
     flat = (source.values[:1].size,)
     shape = (
         network.shape if network else next((own for own in images[:1] if min(own[1:]) >= 8), flat)
     )
-    dataset = fit(source, (1, *shape), "the network", clip, limit)
+    # A flat network of ours takes an array in the order in which it is stored.
+    layout = source.values.shape[1:] if shape == flat else shape
+    dataset = fit(source, (1, *layout), "the network", clip, limit, white)
     if dataset.labels is None:
         raise InputError(dataset.source, "it has no labels; give them with --labels")
-    classes = network.classes if network else int(dataset.labels.max()) + 1
+    classes = network.classes if network else dataset.highest_label + 1
     dataset.check_classes(classes, "the network")
     if not 2 <= classes <= 10_000:
         raise InputError(dataset.source, f"expected 2 to 10,000 classes, not {classes:,}")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from polypath import InputError
-from polypath.cli.options import Clip, Cores, Inputs, Labels, Limit, Report, numbers
+from polypath.cli.options import Clip, Cores, Header, Inputs, Labels, Limit, Report, White, numbers
 from polypath.cli.progress import Counter
 from polypath_plugins.training import start
 from polypath_specs.files import locked
@@ -22,6 +22,8 @@ def harden(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For models and checkpoints.")],
     labels: Labels = None,
     clip: Clip = None,
+    white: White = None,
+    header: Header = None,
     limit: Limit = None,
     temperature: Annotated[str, typer.Option(metavar="T[,T...]", help="A model for each.")] = "100",
     density: Annotated[
@@ -59,7 +61,9 @@ def harden(
             raise InputError(f"--{name}", f"expected more than 0, and at most {most:g}")
     if report:
         check_report(report)
-    examples = read_examples(inputs, labels, clip, limit).split(holdout, seed)
+    examples = read_examples(inputs, labels, clip, limit, white=white, header=header).split(
+        holdout, seed
+    )
     plan = Training(clients, rounds, densities[0], rate=rate, seed=seed)
     items = [*((own, None) for own in densities), *((densities[0], own) for own in temperatures)]
     job, found = hardening.Hardening(*examples, plan, out, audit, epsilon), dict.fromkeys(items)

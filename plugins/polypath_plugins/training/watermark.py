@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from polypath import InputError
-from polypath.cli.options import Clip, Inputs, Labels, Limit, Report
+from polypath.cli.options import Clip, Header, Inputs, Labels, Limit, Report, White
 from polypath.cli.progress import Counter
 from polypath_plugins.training import start
 from polypath_plugins.training.harden import Holdout, Seed
@@ -69,6 +69,8 @@ def embed(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the models.")],
     labels: Labels = None,
     clip: Clip = None,
+    white: White = None,
+    header: Header = None,
     limit: Limit = None,
     base: Annotated[
         Path | None,
@@ -93,7 +95,9 @@ def embed(
     from polypath_plugins.training.passport import Marked, read_network, save_network
 
     plain, random = base and read_network(base), np.random.default_rng(seed)
-    training, testing = read_examples(inputs, labels, clip, limit, plain).split(holdout, seed)
+    training, testing = read_examples(inputs, labels, clip, limit, plain, white, header).split(
+        holdout, seed
+    )
     new_folder(out)
     if not plain:
         descend(
@@ -131,6 +135,8 @@ def check(
     inputs: Inputs,
     labels: Labels = None,
     clip: Clip = None,
+    white: White = None,
+    header: Header = None,
     limit: Limit = None,
     round_: _Round = 0,
     average: Annotated[
@@ -152,7 +158,7 @@ def check(
         if (network.shape, network.classes) != (plain.shape, plain.classes):
             raise InputError(path, f"its architecture is not that of {reference}")
         clients.append(lambda _, __, network=network: network.flat())
-    examples = read_examples(inputs, labels, clip, limit, plain)
+    examples = read_examples(inputs, labels, clip, limit, plain, white, header)
     if average:
         new_folder(average)
     own = settled(own, senders, round_)
@@ -182,6 +188,8 @@ def trials(
     inputs: Inputs,
     labels: Labels = None,
     clip: Clip = None,
+    white: White = None,
+    header: Header = None,
     limit: Limit = None,
     steps: _Steps = 200,
     holdout: Holdout = 0.2,
@@ -203,7 +211,7 @@ def trials(
     plain, weights = (read_network(folder / f"{name}.safetensors") for name in ("plain", "marked"))
     own = settled(own, [weights], 0)
     marked = Marked(weights.shape, weights.classes, own).load(weights.flat())
-    examples = read_examples(inputs, labels, clip, limit, plain).split(holdout, seed)
+    examples = read_examples(inputs, labels, clip, limit, plain, white, header).split(holdout, seed)
     page = Page(f"Watermark report for {own.owner}")
     for table in Trials(marked, plain, *examples, steps, np.random.default_rng(seed)):
         print(table, end="\n\n", flush=True)
@@ -219,6 +227,8 @@ def fidelity(
     inputs: Inputs,
     epsilon: Annotated[float, typer.Option(metavar="E", min=0, help="The Linf radius.")] = 0.01,
     clip: Clip = None,
+    white: White = None,
+    header: Header = None,
     limit: Limit = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For each input.")] = 20,
     as_json: _Json = False,
@@ -232,7 +242,9 @@ def fidelity(
 
     if not math.isfinite(epsilon):
         raise InputError("--epsilon", "expected a finite number")
-    (first, dataset), (second, _) = prepare([plain, marked], inputs, {"clip": clip, "limit": limit})
+    (first, dataset), (second, _) = prepare(
+        [plain, marked], inputs, {"clip": clip, "limit": limit, "white": white, "header": header}
+    )
     rows = []
     with Counter("inputs") as counter:
         for index, point in enumerate(dataset.values):
