@@ -9,6 +9,7 @@ import numpy as np
 from polypath.bounds import (
     Batch,
     Estimate,
+    Forms,
     Interval,
     Relaxed,
     linear_bounds,
@@ -18,8 +19,10 @@ from polypath.bounds import (
 from polypath.graph import Graph
 from polypath.graph.functions import Path
 from polypath.options import require
+from polypath.resources import Budget
 
 _WORTHWHILE = 0.05  # of an interval
+_MOST_COEFFICIENTS = 1 << 23  # of one region in one backward walk, which takes about a second
 MAX_SYMBOLS = 32  # beyond so many free inputs, following them forward costs more than it saves
 
 
@@ -64,14 +67,30 @@ def is_affine(graph: Graph, node: int) -> bool:
     )
 
 
-def finish(relaxed: Relaxed, wanted: np.ndarray, paths: tuple[Path, ...]) -> Estimate:
-    """Substitute the wanted outputs back, and report."""
-    output, forms = relaxed.graph.output, linear_bounds(relaxed, wanted, paths)
-    lower, upper = relaxed.bounds[output]
-    lower, cells = lower.copy(), (np.arange(len(wanted))[:, None], wanted)
-    lower[cells] = np.fmax(lower[cells], relaxed.region.minimum(*forms).max(0).T)
-    relaxed.set_bounds(output, Interval(lower, upper))
-    return Estimate(relaxed.bounds, forms, relaxed)
+def finish(
+    relaxed: Relaxed, wanted: np.ndarray, paths: tuple[Path, ...], budget: Budget
+) -> Estimate:
+    """Substitute the wanted outputs back, and report.
+
+    Many outputs of a large network go piece by piece, for as long as there is time.
+    """
+    graph, count = relaxed.graph, wanted.shape[1]
+    lower, upper = relaxed.bounds[graph.output]
+    lower, regions = lower.copy(), np.arange(len(wanted))[:, None]
+    step = max(1, _MOST_COEFFICIENTS // (len(paths) * max(node.size for node in graph.nodes)))
+    keeps_forms = count <= step or len(paths) * count * graph.inputs <= _MOST_COEFFICIENTS
+    pieces = []
+    for start in range(0, max(1, count), step):
+        if count > step and budget.expired():
+            keeps_forms = False
+            break
+        rows = wanted[:, start : start + step]
+        piece = linear_bounds(relaxed, rows, paths)
+        least = relaxed.region.minimum(*piece).max(0).T
+        lower[regions, rows] = np.fmax(lower[regions, rows], least)
+        pieces += [piece] if keeps_forms else []
+    relaxed.set_bounds(graph.output, Interval(lower, upper))
+    return Estimate(relaxed.bounds, Forms.joined(pieces) if keeps_forms else None, relaxed)
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,7 @@ class Symbolic:
 
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch))
-        return finish(relaxed, batch.wanted, ("area", "parallel"))
+        return finish(relaxed, batch.wanted, ("area", "parallel"), batch.budget)
 
 
 @dataclass(frozen=True)
@@ -112,6 +131,7 @@ class MultiPath:
         def refine(relaxed: Relaxed, node: int) -> Interval:
             if is_affine(graph, node):
                 return relaxed.bounds[node]
+            forward = relaxed.bounds[node]
             forget(relaxed, node)
             chosen, (lower, upper) = unstable(relaxed, node), relaxed.bounds[node]
             if not self.screen:
@@ -119,14 +139,18 @@ class MultiPath:
             if symbols:  # the operands of products are many, and forward bounds serve them well
                 chosen &= node in graph.functions
                 chosen &= ~(relaxed.doubt[node] < _WORTHWHILE * (upper - lower))
-            return tighten_paths(relaxed, node, chosen, self.paths, batch.budget)
+            found = tighten_paths(relaxed, node, chosen, self.paths, batch.budget)
+            return found.meet(forward) if batch.budget.expired() else found
 
         symbols = count_symbols(batch) if self.screen else 0
         relaxed = propagate(graph, batch.region, batch.known, symbols, refine)
         forward = relaxed.bounds[graph.output]
         forget(relaxed, graph.output)
         relaxed.bounds[graph.output] = relaxed.bounds[graph.output]._replace(upper=forward.upper)
-        return finish(relaxed, batch.wanted, self.paths)
+        estimate = finish(relaxed, batch.wanted, self.paths, batch.budget)
+        if batch.budget.expired():  # what was cut short must not be looser than the forward pass
+            relaxed.set_bounds(graph.output, relaxed.bounds[graph.output].meet(forward))
+        return estimate
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Refinement by linear programming over the triangle relaxation."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from polypath_plugins.domains import is_affine, unstable
 from polypath_plugins.encoding import Encoding, Solution
 from polypath_plugins.neuron_split import bounded_condensed
 
-if TYPE_CHECKING:
-    from polypath_plugins.programs import WarmLp
-
 
 def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     """The box's graph, condensed on the best bounds so far, if a solver can take it."""
@@ -25,19 +22,15 @@ def encodable(task: Task, box: int, max_weights: int) -> Condensed:
     return small
 
 
-def _solver(encoding: Encoding, budget: Budget) -> "WarmLp":
-    from polypath_plugins.programs import WarmLp  # PuLP is slow to import, and seldom needed
-
-    return WarmLp(encoding, budget)
-
-
 def least_violation(
     relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, budget: Budget
 ) -> Solution:
     """Minimise a disjunct's largest `output - limit` over the relaxation. The point is an input."""
+    from polypath_plugins.programs import WarmLp, in_own_thread  # PuLP is slow to import
+
     encoding = Encoding().extend(relaxed, relaxed.graph.output)
     violation = encoding.add_violation(encoding.variables[relaxed.graph.output][form], limit)
-    bound, point = _solver(encoding, budget).minimise(violation)
+    bound, point = in_own_thread(lambda: WarmLp(encoding, budget).minimise(violation))()
     return Solution(bound, None if point is None else point[encoding.variables[0]])
 
 
@@ -79,16 +72,21 @@ def _refine(relaxed: Relaxed, node: int, budget: Budget) -> Interval:
     neurons = np.flatnonzero(unstable(relaxed, node)[0])
     if is_affine(relaxed.graph, node) or not len(neurons) or budget.expired():
         return relaxed.bounds[node]
+    from polypath_plugins.programs import WarmLp, in_own_thread  # PuLP is slow to import
+
     encoding = Encoding().extend(relaxed, node)
     lower, upper = relaxed.bounds[node].map(np.copy)
-    try:
-        lp = _solver(encoding, budget)
-    except OutOfTime:
-        return relaxed.bounds[node]
-    for neuron in neurons:
-        variable, ends = int(encoding.variables[node][neuron]), (lower[0, neuron], upper[0, neuron])
-        if budget.expired():
-            break
-        lower[0, neuron] = np.clip(lp.minimise(variable).bound, *ends)
-        upper[0, neuron] = np.clip(-lp.minimise(variable, -1).bound, *ends)
+
+    @in_own_thread
+    def tighten() -> None:
+        lp = WarmLp(encoding, budget)
+        for neuron in neurons:
+            budget.check()
+            variable = int(encoding.variables[node][neuron])
+            ends = lower[0, neuron], upper[0, neuron]
+            lower[0, neuron] = np.clip(lp.minimise(variable).bound, *ends)
+            upper[0, neuron] = np.clip(-lp.minimise(variable, -1).bound, *ends)
+
+    with contextlib.suppress(OutOfTime):
+        tighten()
     return Interval(lower, upper)

@@ -1,6 +1,11 @@
 """An encoding as a PuLP model, and the solvers behind it."""
 
-from typing import Any
+import contextvars
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, ParamSpec, TypeVar
 
 import highspy
 import numpy as np
@@ -11,6 +16,42 @@ from polypath_plugins.encoding import Encoding, Solution
 
 # From pairs of a variable and its weight. PuLP 4 renamed this, and Python 3.11 only gets PuLP 3.
 _expression = getattr(pulp, "lpSum_vars_coefs", pulp.LpAffineExpression)
+
+_LEAST_SECONDS = 1e-3  # PuLP reads a limit of 0 as no limit
+_MOST_SECONDS = 1e9
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
+
+
+def in_own_thread(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """For work that uses HiGHS.
+
+    A thread's first solve fixes how many threads all its later ones must ask for. In the caller's
+    thread, our solves would fail after the user's own, or theirs after ours.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        outcome: Future[Outcome] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(function(*arguments, **options))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
+        thread.start()
+        thread.join()
+        return outcome.result()
+
+    return wrapped
+
+
+def _time_limit(budget: Budget) -> float:
+    budget.check()
+    return min(max(budget.remaining(), _LEAST_SECONDS), _MOST_SECONDS)
 
 
 class Program:
@@ -65,7 +106,10 @@ class Program:
 
 
 class WarmLp:
-    """One LP in HiGHS, solved for many objectives, each from the basis of the last."""
+    """One LP in HiGHS, solved for many objectives, each from the basis of the last.
+
+    Make it and use it within `in_own_thread`.
+    """
 
     def __init__(self, encoding: Encoding, budget: Budget) -> None:
         self.program, self.budget = Program(encoding, budget), budget
@@ -109,9 +153,7 @@ def solve_gurobi(program: Program, target: float, budget: Budget) -> Solution:
             "IntFeasTol": 1e-7,
             "FeasibilityTol": 1e-7,
         }
-        solver = pulp.GUROBI(
-            msg=False, timeLimit=min(budget.remaining(), 1e9), env=environment, **options
-        )
+        solver = pulp.GUROBI(msg=False, timeLimit=_time_limit(budget), env=environment, **options)
         try:
             program.problem.solve(solver)
             model = program.problem.solverModel
@@ -122,10 +164,11 @@ def solve_gurobi(program: Program, target: float, budget: Budget) -> Solution:
             solver.close()
 
 
+@in_own_thread
 def solve_highs(program: Program, target: float, budget: Budget) -> Solution:
     options = {"objective_target": target, "mip_feasibility_tolerance": 1e-7}
     program.problem.solve(
-        pulp.HiGHS(msg=False, timeLimit=min(budget.remaining(), 1e9), threads=1, **options)
+        pulp.HiGHS(msg=False, timeLimit=_time_limit(budget), threads=1, **options)
     )
     highs = program.problem.solverModel
     solution = highs.getSolution()

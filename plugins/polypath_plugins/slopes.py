@@ -54,7 +54,7 @@ class Slopes:
         relaxed.set_bounds(
             graph.output, self._tighten(relaxed, graph.output, wanted, np.inf, batch.budget)
         )
-        return finish(relaxed, batch.wanted, _PATHS)
+        return finish(relaxed, batch.wanted, _PATHS, batch.budget)
 
     def _tighten(
         self, relaxed: Relaxed, target: int, chosen: np.ndarray, enough: float, budget: Budget

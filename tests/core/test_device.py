@@ -14,6 +14,7 @@ from polypath.bench import read_instances
 from polypath.bounds import Batch, Box
 from polypath.graph import RELU
 from polypath.graph.product import PRODUCT
+from polypath.machine.calls import in_this_process
 from polypath.resources import Budget
 from polypath.search import Search
 from polypath.task import checked_bound
@@ -28,6 +29,8 @@ DEVICE = os.environ.get("POLYPATH_DEVICE", "torch")
 @pytest.fixture(autouse=True)
 def even_small_work(monkeypatch):
     monkeypatch.setattr(Budget, "offloads", lambda self, is_large: self.device != "cpu")
+    with in_this_process():  # a worker would not see the patch
+        yield
 
 
 def changed(array, change):

@@ -8,23 +8,18 @@ from pathlib import Path
 from polypath.api import verify
 from polypath.bench.instances import Instance, listed_models
 from polypath.bench.runs import result_text
-from polypath.resources import confine
-from polypath.result import Result
-from polypath.supervisor import leave, supervised
+from polypath.machine.worker import leave
 from polypath.version import STARTED
 from polypath_specs import InputError
+from polypath_specs.files import blaming
 
 
 def main(onnx: str, vnnlib: str, result_file: str, timeout: str) -> None:
-    def write(result: Result) -> None:
-        Path(result_file).write_text(result_text(result), "utf-8")
-
     instance = Instance("", Path(), onnx, vnnlib, listed_models(onnx, "ONNX"), float(timeout))
     seconds = max(instance.timeout - (time.monotonic() - STARTED), 0.0)
-    with supervised(seconds, write):
-        query = instance.locate(vnnlib)
-        result = verify(query, instance.networks, timeout=seconds, memory=confine())
-    write(result)
+    result = verify(instance.locate(vnnlib), instance.networks, timeout=seconds)
+    with blaming(result_file):
+        Path(result_file).write_text(result_text(result), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The one thing that an abstract domain has to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -24,6 +25,13 @@ class Forms(NamedTuple):
 
     coefficients: np.ndarray  # (forms, rows, batch, inputs)
     constant: np.ndarray  # (forms, rows, batch)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Forms"]) -> "Forms":
+        """With the rows of one piece after the other."""
+        if len(pieces) == 1:
+            return pieces[0]
+        return cls(*(np.concatenate(arrays, 1) for arrays in zip(*pieces, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def tighten(
     known, places = relaxed.bounds[target], relaxed.graph.linear(target).places
     owners, neurons = np.nonzero(np.asarray(chosen, like=relaxed.region.lower))
     rows = _Rows(owners, neurons, bounder, copies, budget)
-    if not len(rows):
+    if not len(rows) or budget.expired():
         return known
     cost = sum(relaxed.graph.costs[:target]) + relaxed.region.cost
     work, is_tiled = len(rows) * copies * passes * cost, places is not None and cost > _LARGE

@@ -1,14 +1,18 @@
 """Putting the sub-commands together, and turning bad input into one line and exit status 2."""
 
+import contextlib
+import io
+import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from polypath.api import installed_plugins
+from polypath.machine.worker import leave
 from polypath.registry import Entry, PluginError
-from polypath.supervisor import leave
 from polypath.version import __version__
 from polypath_specs import InputError
 
@@ -46,21 +50,80 @@ def build(chosen: str = "") -> typer.Typer:
             app.add_typer(command, name=name)
         else:
             app.command(name, context_settings=settings)(command)
+    _refuse_repeats(app)
     return app
 
 
-def run() -> None:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds workers
+class _EachOptionOnce(TyperCommand):
+    """Otherwise the last of several values would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            takes_one = not (option.multiple or getattr(option, "is_flag", False))
+            if takes_one and not getattr(option, "count", False) and given.count(option) > 1:
+                raise InputError(option.opts[0], "it is given more than once, but takes one value")
+        return super().parse_args(ctx, args)
+
+
+def _refuse_repeats(app: typer.Typer) -> None:
+    for command in app.registered_commands:
+        if command.cls in (None, TyperCommand):
+            command.cls = _EachOptionOnce
+    for group in app.registered_groups:
+        if group.typer_instance:
+            _refuse_repeats(group.typer_instance)
+
+
+def _prepare_streams() -> None:
+    """Whatever is printed can be encoded, and no file takes the number of a closed stream."""
+    for number in (0, 1, 2):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # the lowest free number
+    if sys.stderr is None:
+        sys.stderr = open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    if sys.stdout is None:
+        raise InputError("stdout", "it is closed, so the answer would be lost")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _run_command() -> int:
+    _prepare_streams()
     status = 0
     try:
         build("".join(sys.argv[1:2]))(prog_name="polypath")
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        status = 2
     except SystemExit as stop:
         if not isinstance(stop.code, int | None):
             raise
         status = stop.code or 0
+    sys.stdout.flush()
+    return status
+
+
+def _fail(cause: object) -> int:
+    with contextlib.suppress(OSError):
+        print(f"error: {cause}", file=sys.stderr)
+    return 2
+
+
+def run() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwinds workers
+    if hasattr(signal, "SIGCHLD"):  # if it is ignored, nobody learns how a worker ended
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        status = _run_command()
+    except InputError as error:
+        status = _fail(error)
+    except MemoryError:
+        status = _fail("ran out of memory")
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        leave(1)
+    except OSError as error:
+        # Leave at once, or Python would try to flush a full stdout again, and complain.
+        leave(_fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}"))
     if sys.argv[1:2] == ["verify"]:  # tearing the interpreter down would take a tenth of the time
         leave(status)
     sys.exit(status)

@@ -6,23 +6,21 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from polypath import api
-from polypath.arrays import open_device
 from polypath.chain import Progress
-from polypath.cli.options import Arithmetic, Chain, Cores, Device
+from polypath.cli.options import Arithmetic, Chain, Cores, Device, NnetUnits
 from polypath.model.schema import to_tensor
-from polypath.resources import confine
 from polypath.result import Result, StageReport
-from polypath.supervisor import supervised
+from polypath.verification import Record
 from polypath.version import STARTED
 from polypath_specs import InputError
-from polypath_specs.files import blaming
+from polypath_specs.files import blaming, replacing
 
 
 def verify(
@@ -36,6 +34,7 @@ def verify(
     ] = None,
     chain: Chain = "default",
     arithmetic: Arithmetic = "declared",
+    nnet_units: NnetUnits = None,
     cores: Cores = None,
     device: Device = "cpu",
     memory: Annotated[
@@ -55,26 +54,31 @@ def verify(
     """Decide a query: sat (with a counterexample), unsat, unknown or timed-out."""
     if timeout is not None:
         timeout = max(timeout - (time.monotonic() - STARTED), 0.0) if timeout > 0 else timeout
-    with supervised(timeout, lambda result: _show(result, as_json)), _display() as progress:
-        start = time.monotonic()
-        open_device(device)  # before memory is limited, as its libraries reserve much
-        timeout = timeout and max(timeout - (time.monotonic() - start), 0.0)
-        budget = confine(memory and memory << 20)
-        networks = named_networks(network)
-        result = api.verify(
-            query,
-            networks,
-            timeout=timeout,
-            chain=chain,
-            arithmetic=arithmetic,
-            cores=cores,
-            device=device,
-            memory=budget,
-            progress=progress,
-        )
+    networks = named_networks(network)
     if serialise_assignments:
-        _serialise(result, serialise_assignments)
+        _check_folder(serialise_assignments)
+    with _display() as progress:
+        record, stop = Record(progress), None
+        try:
+            result = api.verify(
+                query,
+                networks,
+                timeout=timeout,
+                chain=chain,
+                arithmetic=arithmetic,
+                nnet_units=nnet_units,
+                cores=cores,
+                device=device,
+                memory=memory and memory << 20,
+                progress=record,
+            )
+        except SystemExit as signalled:  # what SIGTERM becomes
+            result, stop = record.cut_short("unknown", "stopped by a signal"), signalled
+    if serialise_assignments:
+        _serialise(result, record.tensors, serialise_assignments)
     _show(result, as_json, assignment=not serialise_assignments)
+    if stop:
+        raise stop
 
 
 def named_networks(arguments: list[str]) -> api.Networks:
@@ -109,12 +113,22 @@ def _show(result: Result, as_json: bool, assignment: bool = True) -> None:
         print(f"note: this proof rests on {trusted}", file=sys.stderr)
 
 
-def _serialise(result: Result, folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
+    """That a witness could be saved there, before any time is spent on finding one."""
+    nearest = next(own for own in (folder, *folder.parents) if os.path.lexists(own))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(nearest, "expected a folder that can be written to")
+
+
+def _serialise(result: Result, tensors: Sequence[str], folder: Path) -> None:
+    """No file of the query's tensors is left from an earlier run. Other files are the user's."""
     with blaming(folder):
+        for name in tensors:
+            (folder / f"{name}.pb").unlink(missing_ok=True)
         for variable in result.witness:
             folder.mkdir(parents=True, exist_ok=True)
-            tensor = to_tensor(variable.value, variable.name)
-            (folder / f"{variable.name}.pb").write_bytes(tensor.SerializeToString())
+            with replacing(folder / f"{variable.name}.pb", "wb") as file:
+                file.write(to_tensor(variable.value, variable.name).SerializeToString())
 
 
 @contextlib.contextmanager

@@ -1,9 +1,10 @@
 """Running one job on many items: in this process, in workers on this machine, or on a cluster."""
 
 from polypath.arrays import HOST
-from polypath.executors.base import Executor, Here, Job, Lost
+from polypath.executors.base import Executor, Here, Job
 from polypath.executors.cluster import Cluster
 from polypath.executors.local import Local
+from polypath.machine.jobs import Lost
 from polypath.resources import Budget
 
 __all__ = ["Cluster", "Executor", "Here", "Job", "Local", "Lost", "one_core_each"]

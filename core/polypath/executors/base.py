@@ -11,15 +11,6 @@ from polypath.resources import Budget
 Job = Callable[[Any, Budget], Any]
 
 
-@dataclass(frozen=True)
-class Lost:
-    """Stands in for the outcome of an item whose worker hung or died."""
-
-    hung: bool
-    seconds: float
-    cause: str
-
-
 class Executor(Protocol):
     def map(self, job: Job, items: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, Any]]:
         """Each item with its outcome, as they end. What a job raises is raised here.

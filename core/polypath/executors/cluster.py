@@ -7,7 +7,6 @@ import contextlib
 import functools
 import itertools
 import logging
-import multiprocessing
 import pickle
 import threading
 import uuid
@@ -17,14 +16,16 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any
 
-from polypath.executors.base import Job, Lost
-from polypath.executors.local import Worker
+from polypath.executors.base import Job
+from polypath.executors.local import PATIENCE, start_worker
 from polypath.extras import require_extra
-from polypath.resources import Budget, available_memory
+from polypath.machine.capacity import available_memory
+from polypath.machine.jobs import JobWorker, Lost
+from polypath.resources import Budget
 from polypath.version import __version__
 from polypath_specs import InputError
 
-_workers: dict[tuple[str, int], Worker] = {}  # on a Dask worker: by run and by thread
+_workers: dict[tuple[str, int], JobWorker] = {}  # on a Dask worker: by run and by thread
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,12 @@ def _run(version: str, run: str, job: bytes, budget: Budget, item: bytes, second
     if version != __version__:
         raise InputError("cluster", f"a worker has polypath {__version__}, and this is {version}")
     key, host = (run, threading.get_ident()), get_worker()
-    if key not in _workers or _workers[key].pipe.closed:
+    if key not in _workers or _workers[key].channel.closed:
         _release(lambda other: other[1] == key[1])
         memory = min(available_memory(), host.memory_manager.memory_limit or 1 << 62)
-        # A daemon may have no children, lest it leave them behind. Ours end with it.
-        multiprocessing.current_process().daemon = False
         own = replace(budget, memory=memory // host.state.nthreads)
-        _workers[key] = Worker(_Packed(job), own, fork=False)
-        _workers[key].outcome()
-    _workers[key].give(item, seconds)
+        _workers[key] = start_worker(_Packed(job), own)
+    _workers[key].give(item, seconds + PATIENCE)
     return _workers[key].outcome()
 
 

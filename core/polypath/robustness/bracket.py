@@ -3,13 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from polypath.chain import Step, run_chain
+from polypath.chain import Limits, Step, run_chain
 from polypath.problem import Problem
 from polypath.resources import Budget
 from polypath.result import Variable, Verdict
@@ -18,6 +18,9 @@ from polypath.task import DomainStage, Task
 # The question whether any of some rivals wins, on perturbations from one size to another. Smaller
 # ones may be included. Its witnesses are what `sized` makes.
 Question = Callable[[np.ndarray, float, float], Problem]
+
+# In proofs of the lowest rung. A bisection takes about ten proofs, and large sizes are slower.
+_BISECTION_COST = 30
 
 
 def sized(point: np.ndarray, size: float) -> tuple[Variable, ...]:
@@ -31,10 +34,12 @@ class Bracket:
     question: Question
     rivals: int
     precision: float
+    on_progress: Callable[["Bracket"], None] = lambda bracket: None  # when either side has moved
     failing: float = math.inf  # the size of `counterexample`
     counterexample: np.ndarray | None = None
     rests_on: set[str] = field(default_factory=set)
     cleared: np.ndarray = field(init=False)  # the highest rung that is proved against each rival
+    _first_seconds: float = field(init=False, default=0.0)  # that the lowest rung took
 
     def __post_init__(self) -> None:
         self.cleared = np.zeros(self.rivals, int)
@@ -57,6 +62,7 @@ class Bracket:
     def found(self, witness: tuple[Variable, ...] | None) -> None:
         if witness and witness[1].value < self.failing:
             self.counterexample, self.failing = witness[0].value, float(witness[1].value)
+            self.on_progress(self)
 
     def fields(self) -> dict[str, Any]:
         return {"counterexample": self.counterexample, "rests_on": tuple(sorted(self.rests_on))}
@@ -66,8 +72,11 @@ class Bracket:
             return "unsat"
         task = Task(self.question(rivals, self.size(self.proved), self.size(rung)), budget)
         result = run_chain(task, steps)
+        before = self.proved
         self.cleared[np.delete(rivals, task.open)] = rung
         self.rests_on |= task.rests_on
+        if self.proved > before:
+            self.on_progress(self)
         self.found(result.witness)
         return result.verdict
 
@@ -81,11 +90,29 @@ class Bracket:
                 return
             size = (safe + self.failing) / 2
 
-    def prove(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
-        """Bisect with the chain's first domain, which is quick, and climb on with all of it."""
+    def _admitted(self, steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+        """The steps that suit the question, and the first domain among them, if there is one."""
         problem = self.question(np.arange(self.rivals), 0, self.size(1))
         steps = [step for step in steps if step.limits.admit(problem)]
-        first = [step for step in steps if isinstance(step.stage, DomainStage)][:1]
+        return steps, [step for step in steps if isinstance(step.stage, DomainStage)][:1]
+
+    def begin(self, steps: Sequence[Step], budget: Budget) -> None:
+        """Try the cheapest proof of all, so that something stands however soon time runs out."""
+        start, (_, first) = time.monotonic(), self._admitted(steps)
+        if first:
+            self.attempt(1, [replace(first[0], limits=Limits())], budget)
+        self._first_seconds = time.monotonic() - start
+
+    def prove(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
+        """Bisect with the chain's first domain, which is quick, and climb on with all of it.
+
+        A bisection proves nothing until it has come down, so a slow domain climbs too.
+        """
+        steps, first = self._admitted(steps)
+        if _BISECTION_COST * self._first_seconds > budget.remaining():
+            self._double(top, first, budget)
+            self._climb(top, steps, budget)
+            return
         low, high = -1, top + 1
         while first and high - low > 1 and not budget.expired():
             middle, share = (low + high) // 2, budget.within(budget.remaining() / 2)
@@ -95,6 +122,11 @@ class Bracket:
                 high = middle
         if len(steps) > len(first):
             self._climb(top, steps, budget)
+
+    def _double(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
+        while 0 < (rung := 2 * self.proved) < self.ceiling(top):
+            if self.attempt(rung, steps, budget) != "unsat":
+                return
 
     def _climb(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
         """A search's time grows steeply with the size, and one that times out proves nothing.

@@ -1,6 +1,7 @@
 """Robustness against a perturbation with one strength, epsilon, from 0 to 1, as in DeepCert."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,9 +20,10 @@ from polypath.result import Variable
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
+from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, registry_of, steps_of
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import finite
-from polypath.robustness.study import Measure, registry_of, steps_of, study
+from polypath.robustness.study import study
 from polypath_specs import InputError
 
 
@@ -122,18 +124,24 @@ class _Search(Measure):
             cause = "its values are not from 0 to 1; give black and white as --clip LOW HIGH"
             raise InputError(dataset.source, cause)
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         assert case.picture
+        proves = bool(self.steps) and hasattr(self.perturbation, "encode")
+
+        def fields(bracket: Bracket) -> Fields:
+            proved = min(1.0, bracket.size(bracket.proved)) if proves else None
+            return bracket.fields() | {"proved": proved, "failing": finite(bracket.failing)}
+
         strengths = _Strengths(case, case.picture, self.perturbation, self.settings["perturbation"])
-        bracket = Bracket(strengths, len(case.rivals), self.precision)
+        bracket = Bracket(strengths, len(case.rivals), self.precision, lambda b: keep(fields(b)))
         strengths.bisect(bracket, 0, 1, self.precision)
         bracket.found(strengths.replay(1.0))
-        found: dict[str, Any] = {"bisected": finite(bracket.failing)}
-        if self.steps and hasattr(self.perturbation, "encode"):
+        found: Fields = {"bisected": finite(bracket.failing)}
+        if proves:
+            keep(found | fields(bracket))
             self._prove(strengths, bracket, budget)
-            found["proved"] = min(1.0, bracket.size(bracket.proved))
-            found["note"] = "timed out" if budget.expired() else ""
-        return found | bracket.fields() | {"failing": finite(bracket.failing)}
+            found["note"] = TIMED_OUT if budget.expired() else ""
+        return found | fields(bracket)
 
     def _prove(self, strengths: _Strengths, bracket: Bracket, budget: Budget) -> None:
         """All at once up to the first known failure, or else piece by piece."""
@@ -178,5 +186,9 @@ def context(
             raise InputError("perturbation", str(error)) from None
         name = choice if isinstance(choice, str) else choice["name"]
         searches.append(_Search({"perturbation": name}, made, float(precision), steps))
-    prepared = prepare(model, inputs, options)
-    return [found for search in searches for found in study(search, prepared, options, timeout)]
+    start = time.monotonic()
+    prepared, findings = prepare(model, inputs, options), []
+    for search in searches:
+        findings += study(search, prepared, options, timeout, start)
+        start = time.monotonic()
+    return findings

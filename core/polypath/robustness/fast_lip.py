@@ -1,8 +1,9 @@
 """Fast-Lip: a certified local Lipschitz constant, from intervals on the gradient."""
 
 import math
+import time
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack
+from typing import ClassVar, Unpack
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from polypath.graph import Activation, Graph, Linear, Operator
 from polypath.resources import Budget
 from polypath.robustness.classifier import Case
 from polypath.robustness.finding import Finding
+from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import Measure, steps_of, study
+from polypath.robustness.study import study
 from polypath.task import DomainStage, checked_bound
 
 
@@ -65,7 +67,7 @@ class _FastLip(Measure):
     if_misclassified: ClassVar = {"certified": 0.0}
     domains: list[Domain]
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         graph, centre, norm = case.margins, case.point[None], self.settings["norm"]
         leads = propagate(graph, Box(centre, centre), {}).bounds[graph.output].lower[0]
 
@@ -80,19 +82,23 @@ class _FastLip(Measure):
             certified = float(np.clip(rounding.down(leads / constants).min(), 0, epsilon))
             return {"epsilon": epsilon, "lipschitz": float(constants.max()), "certified": certified}
 
+        def noted(fields: Fields) -> Fields:
+            return fields | {"note": TIMED_OUT if budget.expired() else ""}
+
         if self.settings["epsilon"]:
-            return within(self.settings["epsilon"])
+            return noted(within(self.settings["epsilon"]))
         # The constant grows with the region, so the best radius is where the two meet.
         best, low, high = within(1e-3), 0.0, math.inf
         latest = best
         for _ in range(30):
+            keep(best)
             low = max(low, latest["certified"])
             high = latest["epsilon"] if latest["certified"] < latest["epsilon"] else high
             if high < 1.002 * low or budget.expired():
                 break
             latest = within(4 * low if math.isinf(high) else math.sqrt(high * max(low, high / 64)))
             best = max(best, latest, key=lambda found: found["certified"])
-        return best
+        return noted(best)
 
 
 def lipschitz(
@@ -111,9 +117,12 @@ def lipschitz(
     The constant holds within `epsilon`, which by default is chosen for the largest radius. The
     chain's domains bound the hidden neurons.
     """
+    start = time.monotonic()
     require(epsilon is None or 0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
     stages = [step.stage for step in steps_of(chain, options)]
     domains = [stage.domain for stage in stages if isinstance(stage, DomainStage)]
     require(bool(domains), "chain", "at least one domain", chain)
     settings = {"norm": norm_name(norm), "target": target, "epsilon": epsilon}
-    return study(_FastLip(settings, domains), prepare(model, inputs, options), options, timeout)
+    return study(
+        _FastLip(settings, domains), prepare(model, inputs, options), options, timeout, start
+    )

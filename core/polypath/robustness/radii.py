@@ -1,9 +1,10 @@
 """Robustness within a distance: the largest radius that is proved, or a verdict at one radius."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Unpack
+from typing import ClassVar, Literal, Unpack
 
 import numpy as np
 
@@ -19,13 +20,16 @@ from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case
 from polypath.robustness.export import export_instances
 from polypath.robustness.finding import Finding
+from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
 from polypath.robustness.preparation import Models, Options, prepare, require
-from polypath.robustness.study import Measure, steps_of, study
+from polypath.robustness.study import study
 from polypath_specs.files import FilePath
 
 Norm = Literal["inf", "2", "1"]
 
 ATTACK = [{"name": "attack", "restarts": 18, "steps": 25}]
+_FIRST_SHARE = 0.8  # of an input's time, at most, for the lowest rung; the attack needs some too
+_ATTACK_SHARE = 0.25  # of the time that this leaves
 _FARTHEST = 2.0**20  # where no limits say how far is far enough
 
 
@@ -74,17 +78,15 @@ class Distances:
                 return sized(value, length)
         return None
 
-    def attacked(
-        self, precision: float, attack: Sequence[Step], budget: Budget
-    ) -> tuple[Bracket, float]:
-        """A bracket with the nearest counterexample found, and the radius that is far enough."""
-        bracket, (low, high) = Bracket(self, len(self.case.rivals), precision), self.case.clip
+    def attack(self, bracket: Bracket, attack: Sequence[Step], budget: Budget) -> float:
+        """Look for the nearest counterexample. It gives a radius that is far enough."""
+        low, high = self.case.clip
         whole = self.length(np.full_like(self.case.point, high - low))
         reach = whole if math.isfinite(whole) else 1.0
         bracket.attack(reach, attack, budget)
         while math.isinf(whole) and math.isinf(bracket.failing) and reach < _FARTHEST:
             bracket.attack(reach := 16 * reach, attack, budget)
-        return bracket, reach
+        return reach
 
 
 def finite(size: float) -> float | None:
@@ -125,28 +127,33 @@ class _Search(Measure):
     attack: list[Step]
     steps: list[Step]
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
-        distances, share = Distances(case, self.settings["norm"]), budget.remaining() / 4
-        bracket, reach = distances.attacked(self.precision, self.attack, budget.within(share))
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
+        def fields(bracket: Bracket) -> Fields:
+            ends = {"certified": bracket.size(bracket.proved), "attacked": finite(bracket.failing)}
+            return bracket.fields() | ends
+
+        distances = Distances(case, self.settings["norm"])
+        bracket = Bracket(distances, len(case.rivals), self.precision, lambda b: keep(fields(b)))
+        keep(fields(bracket))
+        bracket.begin(self.steps, budget.within(_FIRST_SHARE * budget.remaining()))
+        attacking = budget.within(_ATTACK_SHARE * budget.remaining())
+        reach = distances.attack(bracket, self.attack, attacking)
         bracket.prove(bracket.rung_of(reach), self.steps, budget)
-        return bracket.fields() | {
-            "certified": bracket.size(bracket.proved),
-            "attacked": finite(bracket.failing),
-            "note": "timed out" if budget.expired() else "",
-        }
+        return fields(bracket) | {"note": TIMED_OUT if budget.expired() else ""}
 
 
 class _Decide(_Search):
     kind = Decision
+    if_unmeasured: ClassVar = {"verdict": "unknown"}
     if_misclassified: ClassVar = {"verdict": "misclassified", "attacked": 0.0}
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         bracket = Bracket(Distances(case, self.settings["norm"]), len(case.rivals), self.precision)
         verdict = bracket.attempt(1, [*self.attack, *self.steps], budget)
         return bracket.fields() | {
             "verdict": {"unsat": "certified", "sat": "attacked"}.get(verdict, "unknown"),
             "attacked": finite(bracket.failing),
-            "note": "timed out" if verdict == "timed-out" else "",
+            "note": TIMED_OUT if verdict == "timed-out" else "",
         }
 
 
@@ -165,12 +172,13 @@ def radius(
 
     The radius is a multiple of `precision`. `timeout` is in seconds for each input.
     """
+    start = time.monotonic()
     require(1e-9 <= precision < math.inf, "precision", "a number of at least 1e-9", precision)
     settings = {"norm": norm_name(norm), "target": target}
     search = _Search(
         settings, float(precision), steps_of(ATTACK, options), steps_of(chain, options)
     )
-    return study(search, prepare(model, inputs, options), options, timeout)
+    return study(search, prepare(model, inputs, options), options, timeout, start)
 
 
 def certify(
@@ -194,9 +202,11 @@ def certify(
     require(not export or settings["norm"] == "inf", "export", "the norm inf", norm)
     glance = steps_of([ATTACK[0] | {"restarts": 10, "steps": 10, "share": 0.25}], options)
     decide = _Decide(settings, float(epsilon), glance, steps_of(chain, options))
+    start = time.monotonic()
     prepared = prepare(model, inputs, options)
     if export:
         for pair in prepared:
             decide.check(*pair)
         export_instances(export, prepared, epsilon, options.get("clip"), target, timeout or 300)
-    return study(decide, prepared, options, timeout)
+        start = time.monotonic()  # writing files is no part of deciding
+    return study(decide, prepared, options, timeout, start)

@@ -1,33 +1,47 @@
 """Lower and upper bounds on every output, as a chain can prove them."""
 
+import functools
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from polypath.api import machine_budget, numerics
-from polypath.arrays import HOST, open_device
+from polypath.api import has_own_plugins, installed_plugins, machine_budget, numerics
+from polypath.arrays import HOST
 from polypath.binding import bind
 from polypath.bounds import Box, propagate
 from polypath.chain import ChainSpec, Step, run_chain
 from polypath.compiler import compile_disjuncts
 from polypath.data import Inputs
 from polypath.graph import Graph
-from polypath.loading import Networks, load_models
+from polypath.loading import Networks, QuerySource
+from polypath.machine.news import listening, tell
+from polypath.model.files import Model
 from polypath.problem import Problem
+from polypath.registry import Registry
 from polypath.resources import Budget
 from polypath.result import Variable
 from polypath.robustness.classifier import Case, signed_sums
 from polypath.robustness.finding import Finding
+from polypath.robustness.measure import (
+    OUT_OF_MEMORY,
+    TIMED_OUT,
+    Fields,
+    Keep,
+    Measure,
+    note_on,
+    steps_of,
+)
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import Measure, registry_of, steps_of, study
+from polypath.robustness.study import study
 from polypath.task import DomainStage, Task
-from polypath_specs import Disjuncts, InputError, normal_form
+from polypath.verification import call_on_models
+from polypath_specs import Disjuncts, InputError, Query, normal_form
 from polypath_specs.normal_form import Form, signed
 
 _MAX_BOXES = 64  # more than these are bounded by their hull
@@ -44,12 +58,35 @@ class Ranges(Finding):
     upper: np.ndarray | None = None
 
 
-def least_outputs(
-    graph: Graph, region: Box, steps: Sequence[Step], budget: Budget
-) -> tuple[np.ndarray, set[str]]:
-    """Lower bounds for a graph whose outputs are some values and then their negations.
+class Least(NamedTuple):
+    """Lower bounds for a graph whose outputs are some values and then their negations."""
 
-    Domains give them outright. Other stages only answer questions, so each bound is bisected
+    lower: np.ndarray
+    rests_on: frozenset[str] = frozenset()
+    note: str = ""  # why they may be looser than the chain can prove
+
+    def fields(self) -> Fields:
+        lower, negated = np.split(self.lower, 2)
+        rests_on = tuple(sorted(self.rests_on))
+        return {"lower": lower, "upper": 0 - negated, "rests_on": rests_on, "note": self.note}
+
+
+def by_intervals(graph: Graph, region: Box) -> Least:
+    """The cheap first pass, which stands if nothing better is finished."""
+    return Least(propagate(graph, region, {}).bounds[graph.output].lower[0])
+
+
+def least_outputs(
+    graph: Graph,
+    region: Box,
+    cheap: Least,
+    steps: Sequence[Step],
+    budget: Budget,
+    keep: Callable[[Least], None],
+) -> Least:
+    """What the chain proves. If it is cut short, that is no looser than `cheap`.
+
+    Domains give bounds outright. Other stages only answer questions, so each bound is bisected
     between what is proved and what some point reaches, the widest gap first.
     """
     outputs, first = np.arange(graph.outputs), np.zeros(1, int)
@@ -64,13 +101,19 @@ def least_outputs(
     def known() -> np.ndarray:
         return propagate(graph, region, task.known(first)).bounds[graph.output].lower[0]
 
+    def so_far() -> Least:
+        return Least(np.fmax(lower, cheap.lower), frozenset(task.rests_on))
+
     # Nothing refutes an infinite limit, so every domain gets its turn on every output.
     task = Task(Problem.any_below(graph, region, outputs, np.inf, reach), budget)
     steps = [step for step in steps if step.limits.admit(task.problem)]
     domains = [step for step in steps if isinstance(step.stage, DomainStage)]
-    run_chain(task, domains)
-    stated = task.known(first).get(graph.output)
-    lower = known() if stated is None else stated.lower[0].copy()
+    lower, notes = cheap.lower.copy(), []
+    for domain in domains:
+        notes += [stage.failure for stage in run_chain(task, [domain]).stages if stage.failure]
+        if stated := task.known(first).get(graph.output):
+            lower = stated.lower[0].copy()
+            keep(so_far())
     goals = np.full(len(outputs), np.inf if len(steps) > len(domains) else -np.inf)
     while not budget.expired():
         highest, half = np.fmin(goals, reached), len(outputs) // 2
@@ -81,17 +124,16 @@ def least_outputs(
         problem = Problem.any_below(graph, region, outputs[[side]], limit, reach)
         task = task.asking(problem, budget.within(budget.remaining() / share))
         verdict = run_chain(task, steps).verdict
+        notes += [TIMED_OUT] * (verdict == "timed-out")
         lower = np.fmax(lower, known())
         if verdict == "unsat":
             lower[side] = max(lower[side], limit)
         elif verdict != "sat":
             goals[side] = limit
-    return lower, task.rests_on
-
-
-def _fields(least: np.ndarray, rests_on: set[str]) -> dict[str, Any]:
-    lower, negated = np.split(least, 2)
-    return {"lower": lower, "upper": 0 - negated, "rests_on": tuple(sorted(rests_on))}
+        keep(so_far())
+    if notes := notes + [TIMED_OUT] * budget.expired():
+        return so_far()._replace(note="; ".join(dict.fromkeys(notes)))
+    return Least(lower, frozenset(task.rests_on))
 
 
 @dataclass(frozen=True)
@@ -100,14 +142,17 @@ class _Around(Measure):
     classifies = False
     steps: list[Step]
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         count = case.classifier.graph.outputs
         both = signed_sums(
             count, np.tile(np.arange(count), 2)[:, None], [[1]] * count + [[-1]] * count
         )
         region = around(case, self.settings["epsilon"], self.settings["norm"])
-        found = least_outputs(case.classifier.graph.then(both), region, self.steps, budget)
-        return _fields(*found) | {"outputs": [f"Y_{j}" for j in range(count)]}
+        keep({"outputs": [f"Y_{j}" for j in range(count)]})
+        graph = case.classifier.graph.then(both)
+        keep((cheap := by_intervals(graph, region)).fields())
+        least = least_outputs(graph, region, cheap, self.steps, budget, lambda x: keep(x.fields()))
+        return least.fields()
 
 
 def _chain_name(chain: ChainSpec) -> str:
@@ -128,14 +173,15 @@ def input_bounds(
     **options: Unpack[Options],
 ) -> list[Ranges]:
     """For each input, bounds on every output within `epsilon` of it."""
+    start = time.monotonic()
     require(0 <= epsilon < math.inf, "epsilon", "0 or more", epsilon)
     settings = {"chain": _chain_name(chain), "norm": norm_name(norm), "epsilon": float(epsilon)}
     measure = _Around(settings, steps_of(chain, options))
-    return study(measure, prepare(model, inputs, options), options, timeout)
+    return study(measure, prepare(model, inputs, options), options, timeout, start)
 
 
 def query_bounds(
-    query: Any,
+    query: QuerySource,
     network: Networks,
     *,
     chain: ChainSpec = "multipath,slopes",
@@ -144,8 +190,41 @@ def query_bounds(
 ) -> Ranges:
     """Bounds on every output over a query's input boxes. Its other conditions are ignored."""
     require(timeout is None or timeout > 0, "timeout", "a positive number of seconds", timeout)
-    steps, start = steps_of(chain, options), time.monotonic()
-    parsed, models = load_models(query, network)
+    start, registry = time.monotonic(), options.get("registry")
+    budget = machine_budget(options.get("cores"), None, options.get("device", HOST))
+    budget = budget.within(timeout or math.inf)
+    work = functools.partial(_bound_query, steps_of(chain, options), registry, budget)
+    # Until they are read, the query and the models go by what the caller gave.
+    found: Fields = {"model": _given_name(network), "input": _given_name(query)}
+
+    def hear(news: object) -> None:
+        if isinstance(news, dict):
+            found.update(news)
+
+    units, here = options.get("nnet_units"), has_own_plugins(registry, chain)
+    try:
+        with listening(hear):
+            if lost := call_on_models(work, query, network, units, budget, here):
+                found["note"] = note_on(lost)
+    except MemoryError:
+        found["note"] = OUT_OF_MEMORY
+    return Ranges(index=0, chain=_chain_name(chain), seconds=time.monotonic() - start, **found)
+
+
+def _given_name(given: object) -> str:
+    if isinstance(given, Mapping):
+        return ", ".join(map(_given_name, given.values()))
+    return str(given) if isinstance(given, str | os.PathLike) else type(given).__name__
+
+
+def _bound_query(
+    steps: list[Step],
+    registry: Registry | None,
+    budget: Budget,
+    parsed: Query,
+    models: Mapping[str | None, Model],
+) -> None:
+    """Tell the fields of the finding, as they improve."""
     boxes, _ = normal_form(parsed)
     if not len(boxes):
         raise InputError(parsed.source, "no input satisfies its constraints")
@@ -157,25 +236,28 @@ def query_bounds(
     forms: list[Form] = [signed(variable, sign) for sign in (1, -1) for variable in variables]
     rows = np.tile(np.arange(len(forms)), (len(lower), 1))
     asked = Disjuncts(lower, upper, np.arange(len(lower)), rows, rows + np.inf, rows < 0)
-    budget = machine_budget(options.get("cores"), None, options.get("device", HOST))
-    open_device(budget.device)
-    budget = budget.within(timeout or math.inf)
-    rules = registry_of(options).lowerings
-    found = []
+    names = ", ".join(dict.fromkeys(model.source for model in models.values()))
+    outputs = [parsed.name_of(variable) for variable in variables]
+    tell({"model": names, "input": parsed.source, "outputs": outputs})
+    rules = (registry or installed_plugins()).lowerings
     with numerics():
         problem = compile_disjuncts(parsed, asked, forms, bind(parsed, models), rules)
-        for box in range(len(lower)):
-            share = budget.within(budget.remaining() / (len(lower) - box))
-            found.append(
-                least_outputs(problem.graph, problem.region(np.array([box])), steps, share)
-            )
-    least, trusted = zip(*found, strict=True)
-    return Ranges(
-        model=", ".join(dict.fromkeys(model.source for model in models.values())),
-        index=0,
-        input=parsed.source,
-        chain=_chain_name(chain),
-        outputs=[parsed.name_of(variable) for variable in variables],
-        seconds=time.monotonic() - start,
-        **_fields(np.min(least, 0), set().union(*trusted)),
-    )
+        regions = [problem.region(np.array([box])) for box in range(len(lower))]
+        _bound_regions(problem.graph, regions, steps, budget)
+
+
+def _bound_regions(graph: Graph, regions: list[Box], steps: list[Step], budget: Budget) -> None:
+    """A bound needs every region, so all get the cheap pass before any gets more."""
+    found = [by_intervals(graph, region) for region in regions]
+
+    def keep(box: int, least: Least) -> None:
+        found[box] = least
+        lowers, trusted, notes = zip(*found, strict=True)
+        note = "; ".join(filter(None, dict.fromkeys(notes)))
+        tell(Least(np.min(lowers, 0), frozenset().union(*trusted), note).fields())
+
+    keep(0, found[0])
+    for box, region in enumerate(regions):
+        share = budget.within(budget.remaining() / (len(regions) - box))
+        keep_own = functools.partial(keep, box)
+        keep_own(least_outputs(graph, region, found[box], steps, share, keep_own))

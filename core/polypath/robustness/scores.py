@@ -14,11 +14,13 @@ from polypath.data import Dataset, Inputs
 from polypath.graph import Graph
 from polypath.resources import Budget
 from polypath.robustness import weibull
+from polypath.robustness.bracket import Bracket
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
+from polypath.robustness.measure import Fields, Keep, Measure, steps_of, winner
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import ATTACK, Distances, finite, norm_name
-from polypath.robustness.study import Measure, steps_of, study, winner
+from polypath.robustness.study import study
 from polypath.robustness.transforms import Transform, read_transform
 
 _RADII = {"inf": 0.1, "2": 3.0, "1": 30.0}  # the authors', for pixels from 0 to 1
@@ -86,9 +88,15 @@ class _Estimate(Measure):
     seed: int
     transform: Transform | None
     attack: list[Step]
+    is_own_transform: bool
+
+    @property
+    def has_own_code(self) -> bool:
+        return self.is_own_transform
 
     def check(self, classifier: Classifier, dataset: Dataset) -> None:
         super().check(classifier, dataset)
+        importlib.import_module("scipy.stats")  # once, and not in every worker
         functions = (node.function for node in classifier.logits.activations.values())
         if self.settings["order"] == 2 and (kinked := [f.name for f in functions if f.is_sharp]):
             expected = "smooth activations for --order 2"
@@ -123,7 +131,8 @@ class _Estimate(Measure):
 
     def _attacked(self, case: Case, budget: Budget) -> dict[str, Any]:
         distances = Distances(case, self.settings["norm"])
-        bracket, _ = distances.attacked(self.settings["radius"] / 1000, self.attack, budget)
+        bracket = Bracket(distances, len(case.rivals), self.settings["radius"] / 1000)
+        distances.attack(bracket, self.attack, budget)
         if bracket.counterexample is None or not self.transform:
             return bracket.fields() | {"attacked": finite(bracket.failing)}
         for stretch in np.geomspace(0.5, 8, 41):  # until it outlasts the transformation
@@ -137,7 +146,7 @@ class _Estimate(Measure):
                 }
         return {}
 
-    def __call__(self, case: Case, budget: Budget) -> dict[str, Any]:
+    def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         graph, centre = case.margins, self._seen(case, case.point[None])
         leads = graph.evaluate(centre)[-1][0]
         if not (leads > 0).all():
@@ -197,7 +206,7 @@ def clever(
     require(order == 1 or (order, name) == (2, "2"), "order", "1, or 2 with the norm 2", order)
     settings = {"norm": name, "order": order, "radius": float(radius), "target": target}
     change = read_transform(transform, (low, high)) if transform else None
-    measure = _Estimate(settings, batches, samples, seed, change, steps_of(ATTACK, options))
+    attack = steps_of(ATTACK, options)
+    measure = _Estimate(settings, batches, samples, seed, change, attack, callable(transform))
     prepared = prepare(model, inputs, options)
-    importlib.import_module("scipy.stats")  # once, and not in every worker
     return study(measure, prepared, options)

@@ -1,13 +1,13 @@
 """Running a search for a task: here at first, and on a device or all cores once it lasts."""
 
 import math
-import os
 import time
 from dataclasses import replace
 
 import numpy as np
 
 from polypath.arrays import HOST
+from polypath.machine.worker import can_fork
 from polypath.resources import OutOfTime
 from polypath.search.frontier import Search
 from polypath.task import Task
@@ -36,8 +36,8 @@ def run_search(task: Task, search: Search, disjuncts: np.ndarray, trial: float =
             lasting = time.monotonic() - start > _ALONE_SECONDS and len(search) >= 4 * budget.cores
             if not search.on_device and budget.offloads(lasting and len(search) >= _DEVICE_LEAST):
                 search.offload()
-            forks = budget.device == HOST and budget.cores > 1 and hasattr(os, "fork")
-            if lasting and forks and budget.remaining() > 0.1:
+            forks = budget.device == HOST and budget.cores > 1
+            if lasting and forks and budget.remaining() > 0.1 and can_fork():
                 from polypath.search.workers import Team
 
                 each = replace(task.overall, cores=1, memory=budget.memory // budget.cores)

@@ -5,31 +5,31 @@ stack. Only the coordinator replays points and closes disjuncts.
 """
 
 import contextlib
-import os
-import signal
+import functools
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from polypath.resources import Budget, OutOfTime, confine, end_with
+from polypath.machine.capacity import confined
+from polypath.machine.channel import Channel, readable
+from polypath.machine.worker import Worker
+from polypath.resources import Budget, OutOfTime
 from polypath.search.frontier import Search
 
 _REPORT_SECONDS = 0.03
 
 
-def _work(search: Search, budget: Budget, pipe: Connection) -> None:
+def _work(search: Search, budget: Budget, pipe: Channel) -> None:
     """Orders are "share", "stop", or sub-problems to work on."""
     order, reported = None, time.monotonic()
     while True:
         if not len(search) or order == "stop" or budget.expired():
             pipe.send(("idle", search.visited, (search.waiting, search.stack, search.stuck)))
             search = replace(search, waiting=search.waiting[:0], stack=[], stuck=set(), visited=0)
-            while isinstance(order := pipe.recv(), str):
+            while isinstance(order := pipe.receive(), str):
                 pass  # going idle has answered it
             search.receive(*order)
             continue
@@ -41,47 +41,31 @@ def _work(search: Search, budget: Budget, pipe: Connection) -> None:
             if len(proposals[0]) or time.monotonic() > reported + _REPORT_SECONDS:
                 pipe.send(("news", search.visited, (len(search), proposals)))
                 search.visited, reported = 0, time.monotonic()
-        while order != "stop" and pipe.poll():
-            order = pipe.recv()
+        while order != "stop" and pipe.has_message():
+            order = pipe.receive()
+
+
+def _main(search: Search, budget: Budget, pipe: Channel) -> None:
+    try:
+        with confined(budget.memory, budget.cores):
+            _work(search, budget, pipe)
+    except Exception as error:
+        pipe.send(("error", 0, None if isinstance(error, MemoryError) else repr(error)))
 
 
 class Team:
     def __init__(self, search: Search, budget: Budget) -> None:
         self.search, self.budget = search, budget
-        self.processes: dict[Any, int] = {}  # by pipe
-        self.lifeline = Pipe(duplex=False)  # closes when the coordinator ends, however it does
+        self.workers: list[Worker] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pipe, process in self.processes.items():
-            os.kill(process, signal.SIGKILL)
-            pipe.close()
-        for end in self.lifeline:
-            end.close()
-        for process in self.processes.values():
-            os.waitpid(process, 0)
-
-    def _start(self, search: Search) -> None:
-        ours, theirs = Pipe()
-        with warnings.catch_warnings():  # a worker takes no lock that another thread could hold
-            warnings.simplefilter("ignore", DeprecationWarning)
-            process = os.fork()
-        if process:
-            self.processes[ours] = process
-            theirs.close()
-            return
-        try:
-            for pipe in (ours, *self.processes, self.lifeline[1]):
-                pipe.close()
-            end_with(self.lifeline[0])
-            confine(self.budget.memory)
-            _work(search, self.budget, theirs)
-        except Exception as error:
-            theirs.send(("error", 0, None if isinstance(error, MemoryError) else repr(error)))
-        finally:
-            os._exit(1)
+        for worker in self.workers:  # all at once, as each takes a moment to go
+            worker.kill()
+        for worker in self.workers:
+            worker.stop()
 
     def run(
         self,
@@ -103,20 +87,21 @@ class Team:
             waiting, stack = largest.give_half()
             shares.append(replace(largest, waiting=waiting, stack=stack, stuck=set()))
         for share in shares:
-            self._start(share)
+            self.workers.append(Worker(functools.partial(_main, share, self.budget), fork=True))
         search.waiting, search.stack = search.waiting[:0], []
-        busy = dict(zip(self.processes, map(len, shares), strict=True))  # and how much each has
-        idle: list[Any] = []
-        asked: set[Any] = set()
+        # Each worker that has sub-problems, and how many.
+        busy = {w.channel: len(share) for w, share in zip(self.workers, shares, strict=True)}
+        idle: list[Channel] = []
+        asked: set[Channel] = set()
         stopping = False
         while busy:
             while not stopping and len(asked) < len(idle) and (others := busy.keys() - asked):
                 asked.add(donor := max(others, key=busy.__getitem__))
                 donor.send("share")
-            ready: list[Any] = wait(list(busy), min(overall.remaining(), 3600))
+            ready = readable(busy, overall.deadline)
             overall.check()
             for pipe in ready:
-                kind, visited, content = pipe.recv()
+                kind, visited, content = pipe.receive()
                 search.visited += visited
                 if kind == "error":
                     raise (
