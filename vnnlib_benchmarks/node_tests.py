@@ -1,7 +1,8 @@
 """Runs the ONNX standard's own node tests, for every operator that polypath claims.
 
 Each case is lowered twice: with only its first input varying, and with all float inputs varying.
-A refusal is fine. A crash is not, nor are bounds that miss the expected output.
+A refusal is fine. A crash is not, nor are bounds that miss the expected output, unless onnxruntime
+disputes that output too and they hold its own.
 
     python vnnlib_benchmarks/node_tests.py [--refusals]
 """
@@ -18,8 +19,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 from polypath import InputError
 from polypath.api import installed_plugins, numerics
-from polypath.bounds import Box
+from polypath.bounds import Box, Interval
 from polypath.model.files import checked_model
+from polypath.model.runtime import Runtime
 from polypath.model.schema import DTYPES
 from polypath.testing.lowerings import bounds_of, flat, graph_of
 
@@ -29,7 +31,7 @@ MODES = ("first input", "all float inputs")
 class Outcome(NamedTuple):
     case: str
     mode: str
-    kind: str  # contains, unbounded, refused, misses or crashes
+    kind: str  # contains, unbounded, disputed, refused, misses or crashes
     detail: str = ""
 
 
@@ -37,7 +39,7 @@ def outcomes() -> Iterator[Outcome]:
     rules = installed_plugins().lowerings
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
+        cases: list[Any] = collect_testcases()
     for case in cases:
         operators = {node.op_type for node in case.model.graph.node} - {"Constant"}
         inputs, expected = (list(map(_array, part)) for part in case.data_sets[0])
@@ -74,23 +76,30 @@ def _run(case: Any, inputs: list[Any], expected: list[Any], varying: set[int]) -
     graph, shapes = graph_of(model, installed_plugins().lowerings, rounding=True)
     if shapes != [value.shape for value in expected]:
         return "misses", f"the shapes are {shapes}"
+    bounds = list(bounds_of(graph, Box(point, point)))
     # The expected values are NumPy's, and come with the tolerance that the standard gives runtimes.
     wanted = flat(expected)
     tolerance = case.atol + case.rtol * np.abs(np.nan_to_num(wanted, posinf=0, neginf=0))
-    bounded = True
-    for (lower,), (upper,) in bounds_of(graph, Box(point, point)):
-        missed = (wanted < lower - tolerance) | (wanted > upper + tolerance)
-        missed |= np.isnan(wanted) & np.isfinite(upper - lower)
-        if missed.any():
-            k = missed.argmax()
-            return "misses", f"output {k} is {wanted[k]}, not from {lower[k]} to {upper[k]}"
-        bounded &= bool(np.isfinite(upper - lower).all())
-    return "contains" if bounded else "unbounded", ""
+    if _hold(bounds, wanted, tolerance):
+        bounded = all(np.isfinite(upper - lower).all() for lower, upper in bounds)
+        return "contains" if bounded else "unbounded", ""
+    runtime = Runtime(model, [port.name for port in model.outputs])
+    if _hold(bounds, flat(runtime([inputs[k] for k in sorted(varying)])), 0.0):
+        return "disputed", "the bounds hold onnxruntime's output, which is not the expected one"
+    return "misses", "the bounds hold neither the expected output nor onnxruntime's"
+
+
+def _hold(bounds: list[Interval], values: np.ndarray, tolerance: Any) -> bool:
+    for lower, upper in bounds:
+        outside = (values < lower - tolerance) | (values > upper + tolerance)
+        if (outside | (np.isnan(values) & np.isfinite(upper - lower))).any():
+            return False
+    return True
 
 
 def main() -> int:
     results = list(outcomes())
-    shown = {"misses", "crashes"} | (
+    shown = {"disputed", "misses", "crashes"} | (
         {"refused", "unbounded"} if "--refusals" in sys.argv else set()
     )
     for result in results:
@@ -99,8 +108,9 @@ def main() -> int:
     for mode in MODES:
         counts = Counter(result.kind for result in results if result.mode == mode)
         held = counts["contains"] + counts["unbounded"]
+        loaded = held + counts["disputed"] + counts["misses"]
         print(
-            f"{mode} varying: {counts.total()} run, {held + counts['misses']} load, {held} contain "
+            f"{mode} varying: {counts.total()} run, {loaded} load, {held} contain "
             f"the expected output ({counts['unbounded']} of them unbounded), "
             f"{counts['crashes']} crash"
         )

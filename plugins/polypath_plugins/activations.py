@@ -8,24 +8,13 @@ import numpy as np
 
 from polypath.graph import Curve
 from polypath.graph.curve import flat
-from polypath.graph.curves import EXP, LOG, power
+from polypath.graph.curves import COS, EXP, LOG, SIN, TANH, bell, leaky, power, tanh_slope
 
 _INF = np.inf
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-z))
-
-
-def _bell(z: np.ndarray) -> np.ndarray:
-    """The sigmoid's derivative."""
-    small = np.exp(-np.abs(z))
-    return small / (1 + small) ** 2
-
-
-def _leaky(derivative: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """An attack still learns the direction from a unit that is saturated."""
-    return lambda z: derivative(z) + 1e-4 / (1 + z * z)
 
 
 def _bump(z: np.ndarray) -> np.ndarray:
@@ -44,10 +33,6 @@ def _gauss(z: np.ndarray) -> np.ndarray:
     return np.exp(-z * z) * (2 / math.sqrt(math.pi))
 
 
-def _tanh_slope(z: np.ndarray) -> np.ndarray:
-    return 4 * _bell(2 * z)
-
-
 def _gelu_slope(z: np.ndarray) -> np.ndarray:
     return (1 + _erf(z / math.sqrt(2))) / 2 + z * _gauss(z / math.sqrt(2)) / math.sqrt(8)
 
@@ -57,7 +42,7 @@ def _cubic(z: np.ndarray) -> np.ndarray:
 
 
 def _tanh_gelu_slope(z: np.ndarray) -> np.ndarray:
-    return _sigmoid(_cubic(z)) + z * _bell(_cubic(z)) * math.sqrt(8 / math.pi) * (
+    return _sigmoid(_cubic(z)) + z * bell(_cubic(z)) * math.sqrt(8 / math.pi) * (
         1 + 3 * 0.044715 * z * z
     )
 
@@ -67,7 +52,7 @@ def _softplus(z: np.ndarray) -> np.ndarray:
 
 
 def _mish_slope(z: np.ndarray) -> np.ndarray:
-    return np.tanh(_softplus(z)) + z * _tanh_slope(_softplus(z)) * _sigmoid(z)
+    return np.tanh(_softplus(z)) + z * tanh_slope(_softplus(z)) * _sigmoid(z)
 
 
 def _step(name: str, formula: Callable[[np.ndarray], np.ndarray], least: int = 0) -> Curve:
@@ -91,28 +76,10 @@ def _stairs(formula: np.ufunc, knot: float, low: float, high: float) -> Curve:
     )
 
 
-def _wave(formula: np.ufunc, derivative: Callable[[np.ndarray], np.ndarray]) -> Curve:
-    """Its extremes are knots too, so that they are always among the samples."""
-    knots = (0, np.pi / 2, np.pi, 1.5 * np.pi)
-    return Curve(
-        formula.__name__,
-        formula,
-        derivative,
-        knots,
-        limits=(-1, 1),
-        period=2 * np.pi,
-        ripple=(0, -1, 1),
-        primitive=True,
-    )
-
-
 SIGMOID = Curve(
-    "sigmoid", _sigmoid, _bell, (0,), limits=(0, 1), steering=_leaky(_bell), primitive=True
+    "sigmoid", _sigmoid, bell, (0,), limits=(0, 1), steering=leaky(bell), primitive=True
 )
-TANH = Curve(
-    "tanh", np.tanh, _tanh_slope, (0,), limits=(-1, 1), steering=_leaky(_tanh_slope), primitive=True
-)
-ERF = Curve("erf", _erf, _gauss, (0,), limits=(-1, 1), steering=_leaky(_gauss))
+ERF = Curve("erf", _erf, _gauss, (0,), limits=(-1, 1), steering=leaky(_gauss))
 ATAN = Curve("atan", np.arctan, lambda z: 1 / (1 + z * z), (0,), limits=(-1.5708, 1.5708))
 SOFTSIGN = Curve(
     "softsign", lambda z: z / (1 + np.abs(z)), lambda z: (1 + np.abs(z)) ** -2, (0,), limits=(-1, 1)
@@ -121,7 +88,7 @@ SOFTPLUS = Curve("softplus", _softplus, _sigmoid, limits=(0, _INF), through_exp=
 SILU = Curve(
     "silu",
     lambda z: z * _sigmoid(z),
-    lambda z: _sigmoid(z) + z * _bell(z),
+    lambda z: _sigmoid(z) + z * bell(z),
     (-2.3993572805154675, 2.3993572805154675),
     limits=(-0.2785, _INF),
 )
@@ -154,7 +121,6 @@ HARD_SWISH = Curve(
     sharp=True,
     limits=(-0.375, _INF),
 )
-SIN, COS = _wave(np.sin, np.cos), _wave(np.cos, lambda z: -np.sin(z))
 SIGN = _step("sign", np.sign, least=-1)
 POSITIVE = _step("positive", lambda z: np.heaviside(z, 0))
 FLOOR, CEIL = _stairs(np.floor, 0, -1, 0), _stairs(np.ceil, 0, 0, 1)

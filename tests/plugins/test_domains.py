@@ -1,10 +1,12 @@
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pytest
 
 import polypath
 from polypath.api import numerics
 from polypath.bounds import Batch, Box
-from polypath.graph import RELU, Curve
+from polypath.graph import RELU, Curve, Graph, Linear
 from polypath.graph.curves import EXP, LOG, power
 from polypath.graph.pairing import pair_networks
 from polypath.graph.product import PRODUCT
@@ -46,6 +48,35 @@ MIXED = [
 @pytest.mark.parametrize("domain", DOMAINS, ids=repr)
 def test_domains_are_sound(domain, functions):
     check_domain(domain, functions)
+
+
+@dataclass
+class Careless:
+    """Interval arithmetic that drops the rounding terms in one type, or only the declared ones."""
+
+    dtype: type | None
+    single_precision = True
+
+    def bound(self, graph, batch):
+        if self.dtype is None:
+            plain = [
+                replace(n, error=0 * n.error, drift=0.0) if isinstance(n, Linear) else n
+                for n in graph.nodes
+            ]
+            graph = Graph(plain) if batch.region.lower.dtype == float else graph
+        estimate = IntervalDomain().bound(graph, batch)
+        if batch.region.lower.dtype == self.dtype:
+            is_point = (batch.region.lower == batch.region.upper).all(1, keepdims=True)
+            value = graph.evaluate(batch.region.lower)[-1]
+            ends = estimate.bounds[graph.output]
+            estimate.bounds[graph.output] = ends.map(lambda end: np.where(is_point, value, end))
+        return estimate
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, None])
+def test_the_check_finds_a_missing_rounding_term(dtype):
+    with pytest.raises(AssertionError, match=f"in {np.dtype(dtype)}"):
+        check_domain(Careless(dtype))
 
 
 def test_the_example_plugin():

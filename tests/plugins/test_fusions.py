@@ -144,8 +144,8 @@ def test_a_runtime_that_drops_the_zeros_before_a_max_pool(files, monkeypatch, el
     box = ("(>= X[0,0,0,0] -0.5)", "(<= X[0,0,0,0] 2.5)")
     text = query2(f"(declare-network f {ports})", *box, "(<= Y[0,0,0,0] -0.4)")
     options = {"chain": "interval,multipath,exact"}
-    if not runtime.drops_zeros_before_max_pool():
+    if not runtime.drops_zeros_before("MaxPool"):
         assert files.verify(text, padded_pool(), **options).verdict == "unsat"
-    monkeypatch.setattr(runtime, "drops_zeros_before_max_pool", lambda: True)
+    monkeypatch.setattr(runtime, "drops_zeros_before", lambda pooling: True)
     assert files.verify(text, padded_pool(), **options).verdict != "unsat"
     assert files.verify(text, padded_pool(node("Relu", "X", "r")), **options).verdict == "unsat"

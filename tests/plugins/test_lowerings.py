@@ -1,5 +1,7 @@
 """Every lowering against onnxruntime."""
 
+import runpy
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -11,7 +13,7 @@ from polypath.bounds import Batch, Box
 from polypath.model.files import Model
 from polypath.testing import check_lowering, lowerings
 from polypath_plugins.domains import MultiPath
-from support import model, node
+from support import ROOT, model, node
 
 RULES = installed_plugins().lowerings
 random = np.random.default_rng(0)
@@ -333,3 +335,10 @@ def test_every_lowering_in_the_registry_is_among_these():
     tested = {n.op_type for network in NETWORKS.values() for n in network.graph.node}
     tested |= {*UNARY.split(), *POSITIVE, *BINARY, *WINDOWS, "Resize"}
     assert set(RULES) <= tested
+
+
+def test_the_node_cases_that_come_with_onnx():
+    script = ROOT / "vnnlib_benchmarks" / "node_tests.py"
+    results = list(runpy.run_path(str(script))["outcomes"]())
+    assert not [result for result in results if result.kind in ("misses", "crashes")]
+    assert sum(result.kind == "contains" for result in results) > 1200

@@ -70,6 +70,12 @@ def test_a_negative_base_with_a_varying_exponent(files):
     assert not [stage for stage in STAGES.split() if proves(problem, stage)]
 
 
+def test_a_wide_range_does_not_excuse_a_negative_root(files):
+    root = model([node("Sqrt", "X")], [1, 1])
+    assert proves(files.problem(query([(0, 1e3)], "(<= Y_0 -1)"), root), "interval")
+    assert not proves(files.problem(query([(-1, 1e13)], "(<= Y_0 -1e7)"), root), "interval")
+
+
 def test_a_plugins_restricted_domain(files):
     arcsine = Curve("asin", np.arcsin, lambda z: (1 - z * z) ** -0.5, (0,))
     registry = polypath.Registry({"mine": plugin(activations={"Asin": lambda: arcsine})})

@@ -20,7 +20,9 @@ _COARSE = np.array([0, 0.15, 0.5, 0.85, 1])  # the inner three are where the lin
 _FINE = np.array([0, 0.05, 0.15, 0.27, 0.38, 0.5, 0.62, 0.73, 0.85, 0.95, 1])
 _CHUNK = 2048
 _FARTHEST = 1e9  # beyond this, multiples of a period are too inexact to serve as knots
-_BELOW_ZERO = 1e-12  # of its upper bound: how far rounding alone may take a lower bound below zero
+# Rounding alone takes the lower bound of a range that starts at zero a little below it. So much is
+# forgiven: a share of the upper bound, but never more than a fixed amount.
+_BELOW_ZERO, _MOST_BELOW_ZERO = 1e-12, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,8 @@ class Curve(Function):
         lower = np.maximum(lower, self.least)
         undefined = np.isnan(lower) | np.isnan(upper)
         if self.positive:
-            undefined |= (lower < -_BELOW_ZERO * np.abs(upper) - 1e-300) | np.isneginf(lower)
+            forgiven = np.minimum(_BELOW_ZERO * np.abs(upper), _MOST_BELOW_ZERO) + 1e-300
+            undefined |= lower < -forgiven
         elif self._survey.partial:  # any gap between two defined ends has a knot
             undefined |= ~(np.isfinite(self.formula(lower)) & np.isfinite(self.formula(upper)))
         if self.pole:

@@ -1,11 +1,47 @@
 """The curves that tensor arithmetic itself is built on."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from polypath.graph.curve import Curve
 
+
+def bell(z: np.ndarray) -> np.ndarray:
+    """The sigmoid's derivative."""
+    small = np.exp(-np.abs(z))
+    return small / (1 + small) ** 2
+
+
+def leaky(derivative: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """An attack still learns the direction from a unit that is saturated."""
+    return lambda z: derivative(z) + 1e-4 / (1 + z * z)
+
+
+def tanh_slope(z: np.ndarray) -> np.ndarray:
+    return 4 * bell(2 * z)
+
+
+def _wave(formula: np.ufunc, derivative: Callable[[np.ndarray], np.ndarray]) -> Curve:
+    """Its extremes are knots too, so that they are always among the samples."""
+    knots = (0, np.pi / 2, np.pi, 1.5 * np.pi)
+    return Curve(
+        formula.__name__,
+        formula,
+        derivative,
+        knots,
+        limits=(-1, 1),
+        period=2 * np.pi,
+        ripple=(0, -1, 1),
+        primitive=True,
+    )
+
+
+TANH = Curve(
+    "tanh", np.tanh, tanh_slope, (0,), limits=(-1, 1), steering=leaky(tanh_slope), primitive=True
+)
+SIN, COS = _wave(np.sin, np.cos), _wave(np.cos, lambda z: -np.sin(z))
 EXP = Curve("exp", np.exp, np.exp, relative=True, limits=(0, np.inf), primitive=True)
 LOG = Curve("log", np.log, np.reciprocal, pole=True, positive=True, primitive=True)
 

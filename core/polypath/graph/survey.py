@@ -52,7 +52,7 @@ def survey(
         kinks = ~(np.abs(slopes[0] - slopes[1]) <= _NOISE * (np.abs(slopes[0]) + size))
         jumps = jumps_between(formula, derivative, np.stack([left, knots, right]), size)
         poles = _poles(formula, knots, size)
-    return Survey(bool((kinks | jumps).any()), poles, bool(np.isnan(f).any()), size)
+    return Survey(bool(((kinks | jumps) & ~poles).any()), poles, bool(np.isnan(f).any()), size)
 
 
 def jumps_between(formula: Formula, derivative: Formula, z: np.ndarray, size: float) -> np.ndarray:

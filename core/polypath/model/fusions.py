@@ -91,6 +91,8 @@ class Fusions:
                 is_power_of_two = abs(math.frexp(constant)[0]) == 0.5 and single == constant
                 if not is_power_of_two:
                     shift += abs(constant - single) + abs(constant) * 2.0**-23
+            elif operator == "Add" and self._operators >= {"ReduceMean", "Sqrt"}:
+                shift += abs(constant - single)  # so does a layer normalisation's epsilon
         return shift
 
     def _centred(self, node: "proto.NodeProto") -> tuple[Tensor, int] | None:

@@ -63,15 +63,15 @@ def fold(model: Model, node: "proto.NodeProto", inputs: dict[str, np.ndarray]) -
 
 
 @functools.cache
-def drops_zeros_before_max_pool() -> bool:
-    """Whether the installed runtime folds a Pad of zeros into a MaxPool, which ignores them."""
+def drops_zeros_before(pooling: str) -> bool:
+    """Whether the installed runtime folds a Pad of zeros into a pooling, which ignores them."""
     model, shape = proto.ModelProto(ir_version=8), (1, 1, 2, 2)
     model.opset_import.add(version=13)
     model.graph.input.append(value_info("x", np.dtype(np.float32), shape))
     model.graph.output.add(name="y")
     model.graph.initializer.append(to_tensor(np.array([0, 0, 1, 1] * 2, np.int64), "pads"))
     model.graph.node.add(op_type="Pad", input=["x", "pads"], output=["padded"])
-    pool = model.graph.node.add(op_type="MaxPool", input=["padded"], output=["y"])
+    pool = model.graph.node.add(op_type=pooling, input=["padded"], output=["y"])
     pool.attribute.add(name="kernel_shape", type=proto.AttributeProto.INTS, ints=[3, 3])
     (y,) = _session(model, optimise=True).run(None, {"x": np.full(shape, -1, np.float32)})
-    return bool((y < 0).any())
+    return bool((y == -1).all())

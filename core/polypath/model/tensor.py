@@ -20,18 +20,19 @@ from polypath.graph import (
     Dense,
     Function,
     Graph,
-    Input,
     Linear,
-    Node,
     Operator,
     Sparse,
 )
 from polypath.graph.curves import power
-from polypath.graph.guard import FINITE, Guard
-from polypath.graph.nodes import renumbered
+from polypath.graph.guard import FINITE
 from polypath.graph.product import PRODUCT
 from polypath.model import expressions
 from polypath.model.expressions import exactly
+from polypath.model.node_store import NodeStore
+from polypath.model.numpy_api import NumpyApi, broadcast, concatenate
+
+__all__ = ["Builder", "Tensor", "Value", "broadcast", "check_size", "concatenate", "rearrange"]
 
 MAX_ELEMENTS = 2**26  # of any one tensor
 _NOISE_DRIFT = 2.0**20  # see `Tensor.within`; large, but its inverse is far from underflow
@@ -45,63 +46,18 @@ def check_size(shape: Sequence[int] | np.ndarray) -> None:
         )
 
 
-class Builder:
-    """The nodes made so far."""
+class Builder(NodeStore):
+    """Makes the tensors of one graph, and knows whose rounding they have to cover."""
 
     def __init__(self, inputs: int, rounding: bool = False) -> None:
-        self.nodes: list[Node] = [Input(inputs)]
+        super().__init__(inputs)
         self.rounding = rounding  # whether the models' own rounding is to be covered
         self.arithmetic: np.dtype | None = None  # then, the type in which this ONNX node rounds
         self.roundings = 0  # and how many roundings one of its values may have been through
         self.orders: dict[Linear, Tensor] = {}  # see `Tensor.ordered_like`
-        self.copies: dict[int, int] = {}  # a Linear stand-in for each other node that needs one
-        self.guards: list[int] = []  # nodes that are added to every output; see `graph.guard`
-        self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
-
-    def add(self, node: Node) -> int:
-        self.nodes.append(node)
-        return len(self.nodes) - 1
-
-    def node(self, expression: Linear) -> int:
-        """The node that holds this expression's value."""
-        if expression not in self._numbers:
-            self._numbers[expression] = self.add(expression)
-        return self._numbers[expression]
-
-    def linear_node(self, expression: Linear) -> int:
-        """The same, but always a Linear node, as an activation's source has to be."""
-        source = self.node(expression)
-        if isinstance(self.nodes[source], Linear):
-            return source
-        if source not in self.copies:
-            self.copies[source] = self.add(expression)
-        return self.copies[source]
-
-    def guard(self, source: int, guard: Guard) -> None:
-        """Let nothing be proved where the guard objects to the bounds of this Linear node."""
-        self.guards.append(self.add(Activation(source, guard, self.nodes[source].size)))
-
-    def is_node(self, expression: Linear) -> bool:
-        return expression in self._numbers
-
-    def places(self, number: int) -> np.ndarray | None:
-        node = self.nodes[number]
-        if isinstance(node, Activation):
-            places = self.places(node.source)
-            return None if places is None else places[: node.size]
-        return node.places if isinstance(node, Linear) else None
-
-    def gather(self, number: int, columns: np.ndarray) -> Linear:
-        """An expression for these neurons of a node, with zero where a column is negative."""
-        places = self.places(number)
-        terms = [(number, Sparse.gather(columns, self.nodes[number].size))]
-        return exactly(terms, len(columns), places=None if places is None else places[columns])
 
     def tensor(self, number: int) -> "Tensor":
-        index = np.arange(self.nodes[number].size)
-        expression = self.gather(number, index)
-        self._numbers[expression] = number
-        return Tensor(self, expression, index)
+        return Tensor(self, self.whole(number), np.arange(self.nodes[number].size))
 
     def constant(self, value: Any) -> "Tensor":
         if isinstance(value, Tensor):
@@ -110,30 +66,26 @@ class Builder:
         expression = Linear((), bias.ravel(), np.zeros(bias.size))
         return Tensor(self, expression, np.arange(bias.size).reshape(bias.shape))
 
+    def concatenate(self, tensors: Sequence["Tensor"], axis: int) -> "Tensor":
+        if all(tensor.expression is tensors[0].expression for tensor in tensors):
+            index = np.concatenate([tensor.index for tensor in tensors], axis)
+            return Tensor(self, tensors[0].expression, index)
+        starts = np.cumsum([0] + [tensor.size for tensor in tensors])
+        check_size(starts[-1:])
+        parts = [tensor._open() for tensor in tensors]
+        parts = [p if p.is_gather else self.gather(self.node(p), np.arange(p.size)) for p in parts]
+        joined = expressions.stack(parts, [node.size for node in self.nodes])
+        indices = [
+            at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)
+        ]
+        return Tensor(self, joined, np.concatenate(indices, axis))
+
     def graph(self, output: "Tensor") -> Graph:
-        """The nodes that `output` depends on, renumbered."""
-        last = output.flat()
-        if self.is_node(last):
-            number = self.node(last)
-            last = node if isinstance(node := self.nodes[number], Linear) else last
-        nodes = list(self.nodes)
-        if self.guards:
-            nodes.append(exactly([(n, Dense(np.ones((1, nodes[n].size)))) for n in self.guards], 1))
-            everywhere = Sparse.gather(np.zeros(last.size, int), 1)
-            last = replace(last, terms=(*last.terms, (len(nodes) - 1, everywhere)))
-        nodes.append(last)
-        needed = {0, len(nodes) - 1}
-        for number in range(len(nodes) - 1, 0, -1):
-            if number in needed:
-                needed.update(nodes[number].sources)
-        new = {old: position for position, old in enumerate(sorted(needed))}
-        return Graph([renumbered(nodes[old], new) for old in new])
+        return self.graph_of(output.flat())
 
 
-class Tensor:
+class Tensor(NumpyApi):
     """A value that depends on the input. Arithmetic broadcasts, and mixes with NumPy arrays."""
-
-    __array_ufunc__ = None  # so that `array + tensor` comes here
 
     def __init__(self, builder: Builder, expression: Linear, index: np.ndarray) -> None:
         check_size(np.shape(index))
@@ -206,10 +158,7 @@ class Tensor:
 
     def equals(self, other: "Tensor") -> bool:
         """Whether the two are known to be the same value."""
-        numbers = self.builder._numbers
-        same = numbers.get(self.expression, self.expression) == numbers.get(
-            other.expression, other.expression
-        )
+        same = self.builder.same(self.expression, other.expression)
         return same and np.array_equal(self.index, other.index)
 
     def constants(self) -> np.ndarray:
@@ -393,7 +342,9 @@ class Tensor:
         curve = function if isinstance(function, Curve) else None
         if curve and curve.guard:
             builder.guard(source, curve.guard)
-        if curve and curve.is_bounded and builder.rounding and curve.least == -np.inf:
+        # A bounded curve would hide an overflow, unless it is of a known range or of the input.
+        hides = curve and curve.is_bounded and curve.least == -np.inf and expression.sources != [0]
+        if hides and builder.rounding:
             builder.guard(source, FINITE)
         result = builder.tensor(builder.add(Activation(source, function, len(used))))
         if not function.is_exact and builder.arithmetic is not None:
@@ -459,15 +410,14 @@ class Tensor:
         places = np.arange(outer) if isinstance(operator, Sparse) else None
         return self.transform(operator, places).reshape(shape)
 
-    def sum(self, axis: int) -> "Tensor":
-        moved = self.rearrange(lambda index: np.moveaxis(index, axis, -1))
-        count, columns = math.prod(moved.shape[:-1]), np.arange(self.size)
-        entries = (columns // max(1, moved.shape[-1]), columns, np.ones(self.size))
-        return moved.mix(Sparse(entries, (count, self.size))).reshape(moved.shape[:-1])
+    def sum_of_last(self) -> "Tensor":
+        count, columns = math.prod(self.shape[:-1]), np.arange(self.size)
+        entries = (columns // max(1, self.shape[-1]), columns, np.ones(self.size))
+        return self.mix(Sparse(entries, (count, self.size))).reshape(self.shape[:-1])
 
-    def max(self, axis: int) -> "Tensor":
+    def max_of_last(self) -> "Tensor":
         """A balanced tree of max(a, b) = b + relu(a - b). Dominated inputs give stable ReLUs."""
-        level = self.rearrange(lambda index: np.moveaxis(index, axis, -1))
+        level = self
         while (count := level.shape[-1]) > 1:
             a, b = level[..., 0 : count - 1 : 2], level[..., 1::2]
             pairs = b + (a - b).apply(RELU)
@@ -480,28 +430,3 @@ Value = Tensor | np.ndarray
 
 def rearrange(value: Value, function: Callable[[np.ndarray], np.ndarray]) -> Any:
     return value.rearrange(function) if isinstance(value, Tensor) else function(value)
-
-
-def broadcast(*tensors: Tensor) -> list[Tensor]:
-    shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-    return [tensor.rearrange(lambda index: np.broadcast_to(index, shape)) for tensor in tensors]
-
-
-def concatenate(values: Sequence[Value], axis: int) -> Tensor:
-    """Join values, of which at least one is a tensor."""
-    builder = next(value.builder for value in values if isinstance(value, Tensor))
-    tensors = [builder.constant(value) for value in values]
-    if all(tensor.expression is tensors[0].expression for tensor in tensors):
-        index = np.concatenate([tensor.index for tensor in tensors], axis)
-        return Tensor(builder, tensors[0].expression, index)
-    starts = np.cumsum([0] + [tensor.size for tensor in tensors])
-    check_size(starts[-1:])
-    parts = [tensor._open() for tensor in tensors]
-    parts = [
-        p if p.is_gather else builder.gather(builder.node(p), np.arange(p.size)) for p in parts
-    ]
-    joined = expressions.stack(parts, [node.size for node in builder.nodes])
-    indices = [
-        at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)
-    ]
-    return Tensor(builder, joined, np.concatenate(indices, axis))

@@ -145,8 +145,9 @@ def _runnable(
     from onnx import helper
 
     node = helper.make_node(operator, ["x"], ["y"], **attributes)
-    ports = ([value_info(name, dtype, shape)] for name in "xy")
-    graph = helper.make_graph([node], operator, *ports)
+    graph = helper.make_graph(
+        [node], operator, [value_info("x", dtype, shape)], [value_info("y", dtype, shape)]
+    )
     for opset in opsets:
         network = helper.make_model(
             graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)]

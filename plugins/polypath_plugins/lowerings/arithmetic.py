@@ -6,36 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from polypath.graph.curves import EXP, LOG, power
 from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.tensor import Tensor, Value, broadcast, concatenate, rearrange
+from polypath.model.numpy_api import matmul, raised, tensors
+from polypath.model.tensor import Tensor, Value
 from polypath_plugins.activations import SIGMOID, SILU, TRUNCATE
-from polypath_plugins.lowerings.common import by_channel, single, tensors
-
-
-def matmul(a: Value, b: Value) -> Tensor:
-    if a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
-        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
-    if b.ndim == 1:
-        return matmul(a, b[:, None])[..., 0]
-    if a.ndim == 1:
-        return matmul(a[None], b)[..., 0, :]
-    if isinstance(a, Tensor) and isinstance(b, np.ndarray) and b.ndim == 2:
-        return a.dot(b)
-    if isinstance(b, Tensor) and isinstance(a, np.ndarray) and a.ndim == 2:
-        return _transposed(_transposed(b).dot(a.T))
-    products: Any = a[..., None, :] * _transposed(b)[..., None, :, :]
-    return products.sum(-1)
-
-
-def _transposed(value: Value) -> Any:
-    return rearrange(value, lambda array: array.swapaxes(-1, -2))
+from polypath_plugins.lowerings.common import by_channel, single
 
 
 def gemm(node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Tensor:
     if a.ndim != 2:  # old exporters relied on this
         a = a.reshape(a.shape[0], -1)
-    a, b = (_transposed(v) if node.get(flag) else v for v, flag in ((a, "transA"), (b, "transB")))
+    a, b = a.T if node.get("transA") else a, b.T if node.get("transB") else b
     if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
         a = tensors(a, c)[0]
     result = matmul(a, b) * node.get("alpha", 1.0)
@@ -71,26 +52,11 @@ def divide(node: OnnxNode, a: Value, b: Value) -> Tensor:
 
 
 def pow_(node: OnnxNode, base: Value, exponent: Value) -> Tensor:
-    if isinstance(exponent, Tensor) and not np.isnan(pinned := exponent.constants()).any():
-        base, exponent = tensors(base, exponent)[0], pinned  # then the base may be negative
-    if isinstance(exponent, Tensor):
-        if node.dtype.kind != "f":
-            raise ValueError("on integers it needs a constant exponent")
-        if isinstance(base, Tensor):
-            return (base.apply(LOG) * exponent).apply(EXP)
-        if not (base > 0).all():
-            raise ValueError("a varying exponent needs a positive base")
-        return exponent.scale(np.log(base.astype(float)), roundings=16).apply(EXP)
-    if node.dtype.kind != "f" and ((exponent < 0) | (exponent % 1 != 0)).any():
-        raise ValueError("on integers it needs whole exponents that are not negative")
-    x, _ = broadcast(*tensors(base, exponent))
-    exponents, parts = np.broadcast_to(exponent, x.shape).ravel(), []
-    for number in np.unique(exponents).tolist():
-        part = x.reshape(-1)[exponents == number]
-        parts.append(
-            part * 0.0 + 1.0 if number == 0 else part if number == 1 else part.apply(power(number))
-        )
-    return concatenate(parts, 0)[np.argsort(np.argsort(exponents, kind="stable"))].reshape(x.shape)
+    if node.dtype.kind != "f":
+        known = exponent.constants() if isinstance(exponent, Tensor) else exponent
+        if not ((known >= 0) & (known % 1 == 0)).all():
+            raise ValueError("on integers it needs constant, whole exponents that are not negative")
+    return raised(base, exponent)
 
 
 def scaler(node: OnnxNode, x: Tensor) -> Tensor:

@@ -29,9 +29,3 @@ def by_channel(value: Any, x: Tensor, what: str) -> np.ndarray:
 def single(number: float) -> float:
     """An attribute's default, as ONNX stores it."""
     return float(np.float32(number))
-
-
-def tensors(*values: Any) -> list[Tensor]:
-    """All as tensors, given that one of them is."""
-    builder = next(value.builder for value in values if isinstance(value, Tensor))
-    return [builder.constant(value) for value in values]

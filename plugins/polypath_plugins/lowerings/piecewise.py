@@ -6,15 +6,11 @@ import numpy as np
 
 from polypath.graph import RELU
 from polypath.model.lowering import Lowering, OnnxNode
+from polypath.model.numpy_api import absolute, maximum, minimum, tensors, where
 from polypath.model.schema import dtype_of
-from polypath.model.tensor import Tensor, Value, broadcast, concatenate
+from polypath.model.tensor import Tensor, Value
 from polypath_plugins.activations import NONZERO, POSITIVE, TRUNCATE
-from polypath_plugins.lowerings.common import single, tensors
-
-
-def absolute(x: Tensor) -> Tensor:
-    """Two ReLUs, so that even interval arithmetic sees that it is not negative."""
-    return x.apply(RELU) + (-x).apply(RELU)
+from polypath_plugins.lowerings.common import single
 
 
 def leaky(x: Tensor, slope: Any) -> Tensor:
@@ -22,18 +18,6 @@ def leaky(x: Tensor, slope: Any) -> Tensor:
     if isinstance(slope, Tensor):
         return positive + (x - positive) * slope
     return positive.scale(1 - np.asarray(slope, float), roundings=1) + x * slope
-
-
-def maximum(*values: Any) -> Tensor:
-    if len(values) == 2 and not isinstance(values[0], Tensor):
-        values = values[::-1]
-    if len(values) == 2 and not isinstance(values[1], Tensor):
-        return (values[0] - values[1]).apply(RELU) + values[1]
-    return concatenate([value[None] for value in broadcast(*tensors(*values))], 0).max(0)
-
-
-def minimum(*values: Any) -> Tensor:
-    return -maximum(*(value * -1.0 for value in values))
 
 
 def clip(node: OnnxNode, x: Any, least: Any = None, most: Any = None) -> Tensor:
@@ -65,14 +49,6 @@ def greater(a: Value, b: Value) -> Tensor:
 def differs(a: Value, b: Value) -> Tensor:
     x, y = tensors(a, b)
     return (x - y).apply(NONZERO)
-
-
-def where(node: OnnxNode, condition: Value, a: Value, b: Value) -> Tensor:
-    _, x, y = broadcast(*tensors(condition, a, b))
-    if isinstance(condition, Tensor):
-        return y + condition * (x - y)
-    places = np.arange(x.size).reshape(x.shape) + np.where(condition, 0, x.size)
-    return concatenate([x.reshape(-1), y.reshape(-1)], 0)[places]
 
 
 def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
@@ -111,6 +87,6 @@ RULES: dict[str, Lowering] = {
     "PRelu": lambda node, x, slope: leaky(tensors(x, slope)[0], slope),
     "Relu": lambda node, x: x.relu(),
     "ThresholdedRelu": thresholded,
-    "Where": where,
+    "Where": lambda node, condition, a, b: where(condition, a, b),
     "Xor": lambda node, a, b: differs(a, b),
 }

@@ -11,9 +11,9 @@ from polypath.graph import Curve
 from polypath.graph.curves import EXP, LOG, power
 from polypath.model.fusions import variance_error
 from polypath.model.lowering import Lowering, OnnxNode
+from polypath.model.numpy_api import reduced
 from polypath.model.tensor import Tensor, concatenate
 from polypath_plugins.lowerings.common import by_channel, integers, single
-from polypath_plugins.lowerings.piecewise import absolute
 
 _PAIRWISE = 48  # the longest softmax that is written with all differences of its logits
 
@@ -35,7 +35,7 @@ Reduction = Callable[[Tensor], Tensor]  # over the last axis
 
 
 def _mean(x: Tensor) -> Tensor:
-    return x.sum(-1) / x.shape[-1]
+    return x.mean(-1)
 
 
 def _product(x: Tensor) -> Tensor:
@@ -52,12 +52,9 @@ def _log_sum_exp(x: Tensor) -> Tensor:
 
 def _over(x: Tensor, axes: Sequence[int], reduction: Reduction) -> Tensor:
     """The reduced axes stay, with length 1."""
-    axes = sorted({range(x.ndim)[axis] for axis in axes})
-    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    moved = x.rearrange(lambda index: np.moveaxis(index, axes, range(-len(axes), 0)))
-    if not moved.size:
+    if not x.size:
         raise ValueError("it reduces an empty tensor")
-    return reduction(moved.reshape(math.prod(kept), -1)).reshape(kept)
+    return reduced(x, reduction, axes, keepdims=True)
 
 
 def _reducing(reduction: Reduction, whole: bool = True) -> Lowering:
@@ -137,13 +134,13 @@ RULES: dict[str, Lowering] = {
     "InstanceNormalization": instance_normalization,
     "LayerNormalization": layer_normalization,
     "LogSoftmax": _softmaxing(logarithm=True),
-    "ReduceL1": _reducing(lambda x: absolute(x).sum(-1)),
+    "ReduceL1": _reducing(lambda x: abs(x).sum(-1)),
     "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(_ROOT_OF_SQUARES), whole=False),
     "ReduceLogSum": _reducing(lambda x: x.sum(-1).apply(LOG), whole=False),
     "ReduceLogSumExp": _reducing(_log_sum_exp, whole=False),
     "ReduceMax": _reducing(lambda x: x.max(-1)),
     "ReduceMean": _reducing(_mean, whole=False),
-    "ReduceMin": _reducing(lambda x: -(-x).max(-1)),
+    "ReduceMin": _reducing(lambda x: x.min(-1)),
     "ReduceProd": _reducing(_product),
     "ReduceSum": _reducing(lambda x: x.sum(-1)),
     "ReduceSumSquare": _reducing(lambda x: (x * x).sum(-1)),

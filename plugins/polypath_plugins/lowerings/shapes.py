@@ -105,9 +105,10 @@ def dropout(node: OnnxNode, x: Tensor, ratio: Any = None, training: Any = None) 
 def depth_to_space(node: OnnxNode, x: Tensor) -> Tensor:
     (n, c, h, w), k = x.shape, node.attributes["blocksize"]
     if node.get("mode", "DCR") == "DCR":
-        cells = x.reshape(n, k, k, -1, h, w).rearrange(lambda i: i.transpose(0, 3, 4, 1, 5, 2))
+        cells, order = x.reshape(n, k, k, -1, h, w), (0, 3, 4, 1, 5, 2)
     else:
-        cells = x.reshape(n, -1, k, k, h, w).rearrange(lambda i: i.transpose(0, 1, 4, 2, 5, 3))
+        cells, order = x.reshape(n, -1, k, k, h, w), (0, 1, 4, 2, 5, 3)
+    cells = cells.rearrange(lambda index: index.transpose(order))
     return cells.reshape(n, c // k**2, h * k, w * k)
 
 

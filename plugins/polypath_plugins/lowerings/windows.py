@@ -173,6 +173,11 @@ def average_pool(node: OnnxNode, x: Tensor) -> Tensor:
     _check_windows(
         node, x, lambda values: (values[np.maximum(taps, 0)] * (taps >= 0)).sum(-1) / counts
     )
+    has_zeros = not node.get("count_include_pad") and (x.constants() == 0).any()
+    if has_zeros and runtime.drops_zeros_before("AveragePool"):
+        raise ValueError(
+            "this onnxruntime may leave a Pad before it out of the count; upgrade that"
+        )
     flat = taps.reshape(-1, taps.shape[-1])
     rows, tap = np.nonzero(flat >= 0)
     total = x.mix(Sparse((rows, flat[rows, tap], np.ones(len(rows))), (len(flat), x.size)))
@@ -189,7 +194,7 @@ def max_pool(node: OnnxNode, x: Tensor) -> Tensor:
     if (before := x.argument_of(RELU)) is not None:  # far fewer ReLUs, and simpler differences
         return before.reshape(-1)[taps].max(-1).apply(RELU)
     zeros = (x.constants() == 0).ravel()[taps]
-    if zeros.any() and not x.is_rectified() and runtime.drops_zeros_before_max_pool():
+    if zeros.any() and not x.is_rectified() and runtime.drops_zeros_before("MaxPool"):
         return _maximum_with_or_without(x.reshape(-1), taps, zeros)
     return x.reshape(-1)[taps].max(-1)
 
