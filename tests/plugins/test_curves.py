@@ -107,6 +107,12 @@ def test_derivative_bounds(curve, lower, upper, slopes):
     assert np.ravel(found) == pytest.approx(slopes, abs=1e-9)
 
 
+def test_only_kinks_and_jumps_count_as_sharp():
+    smooth = [activations.SIN, activations.COS, activations.MISH, power(-1), PLAIN["Tan"]]
+    assert not any(curve.is_sharp for curve in smooth)
+    assert all(PLAIN[name].is_sharp for name in ("Shrink", "kinks", "spike"))
+
+
 @pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-17, reason="there is no wider type")
 def test_the_check_finds_a_missing_rounding_term(monkeypatch):
     monkeypatch.setattr(rounding, "down", lambda value, *_: value)
