@@ -19,9 +19,14 @@ from threadpoolctl import threadpool_info
 
 import polypath
 from generate import to_onnx
+from polypath.chain import ChainSpec
 
 INPUTS, WIDTH = 30, 4
-CHAIN = [{"name": "input-split", "seconds": 0.25}, "lp", {"name": "milp", "solver": "highs"}]
+CHAIN: ChainSpec = [
+    {"name": "input-split", "seconds": 0.25},
+    "lp",
+    {"name": "milp", "solver": "highs"},
+]
 TIMEOUT = 60.0
 
 

@@ -27,6 +27,7 @@ Outcome = TypeVar("Outcome")
 Work = Callable[[Query, dict[str | None, Model]], Outcome]
 
 _NOTE_SECONDS = 0.05  # between two notes that only the record hears
+_SMALL_WEIGHTS, _SMALL_LAYERS = 1 << 20, 50  # within both, an export takes under a second
 
 
 @dataclass(frozen=True)
@@ -47,23 +48,28 @@ def call_on_models(
 ) -> Outcome | Lost:
     """Read a query and its models and do some work on them, all in a worker and within the budget.
 
-    A PyTorch module is the user's live code, which only a new fork has as it is now. Where there
-    can be none, the module is exported in this process first.
+    A PyTorch module is the user's live code, which only a new fork has as it is now. One that is
+    small is exported sooner in this process, as is any where there can be no fork.
     """
     sources = network.values() if isinstance(network, Mapping) else [network]
-    has_modules = any(map(is_module, sources)) and not (here or calls_stay_here())
-    if has_modules and can_fork(budget.device != HOST or _has_opened_gpu()):
-        import torch.onnx  # once, and not in every fork
+    modules = [] if here or calls_stay_here() else list(filter(is_module, sources))
+    if any(map(_is_large, modules)) and can_fork(budget.device != HOST or _has_opened_gpu()):
+        import torch
 
         def in_fork() -> Outcome:
             torch.set_num_threads(1)  # a fork would wait for OpenMP threads that it does not have
             return _load_and_work(work, query, network, nnet_units)
 
         return call(in_fork, budget)
-    if has_modules:
+    if modules:
         query, models = load_models(query, network, nnet_units)
-        network = models.get(None) or models  # type: ignore[assignment]
+        network = models.get(None) or models
     return call(functools.partial(_load_and_work, work, query, network, nnet_units), budget, here)
+
+
+def _is_large(module: Any) -> bool:
+    weights = sum(parameter.numel() for parameter in module.parameters())
+    return weights > _SMALL_WEIGHTS or len(list(module.modules())) > _SMALL_LAYERS
 
 
 def _has_opened_gpu() -> bool:

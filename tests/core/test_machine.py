@@ -119,6 +119,20 @@ def test_functions_keep_their_limit_and_the_best_they_have(files):
     assert result["verdict"] == "timed-out" and "compiling" in result["reason"]
 
 
+def test_a_large_modules_export_is_within_the_limit(files):
+    pytest.importorskip("torch")
+    text = """
+        import time, torch
+        class Slow(torch.nn.Linear):
+            def forward(self, x):
+                time.sleep(600)
+        claim = polypath.Property(1, 1)
+        claim.assume(claim.x >= 0, claim.x <= 1).prove(claim.y[0] < 99)
+        print(polypath.verify(claim, Slow(1, 1 << 20), timeout=0.5).verdict)
+    """
+    assert script(text, files) == "timed-out\n"
+
+
 def test_a_domain_without_time_is_no_looser_than_intervals(files):
     path = files.write(query([(-1, 1)] * 2, "(>= Y_0 9)", 3))
     problem = polypath.load_problem(path, dense(random_layers(0, [2, 6, 6, 6, 3])))
