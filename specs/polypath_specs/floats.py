@@ -109,7 +109,9 @@ class _Arithmetic:
         if abs(number) > Fraction(float(self.limits.max)):
             raise TermError(f"{float(number):g} is outside the range of {self.limits.dtype}")
         nearest = Fraction(float(self.type(float(number))))
-        error: Terms = {(): 2 * abs(nearest - number)} if self.is_mixed and nearest != number else {}
+        error: Terms = (
+            {(): 2 * abs(nearest - number)} if self.is_mixed and nearest != number else {}
+        )
         return _Computed({(): nearest}, add([{(): abs(nearest)}, error]), error)
 
     def _sum(self, parts: list[_Computed], rounds_last: bool) -> _Computed:

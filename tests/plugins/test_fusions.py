@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from polypath import InputError
 from polypath.model import runtime
 from polypath.testing import check_lowering
 from support import model, node, query2
@@ -110,6 +111,30 @@ def test_fused_patterns(name, dtype):
     ramp = np.linspace(-1, 1, np.prod(shape)).reshape(shape)
     points = [[np.ones(shape)], [-np.ones(shape)], [100 + ramp], [8 * ramp]]
     check_lowering(model(nodes, shape, weights, opset=17, dtype=dtype), inputs=points)
+
+
+@pytest.mark.parametrize(("weight", "factor", "x"), [(1e25, 1e15, 1e-30), (1e-25, 1e-21, 1e30)])
+def test_folded_weights_that_leave_the_range(weight, factor, x):
+    shape = [1, 1, 1, 1]
+    weights = {"W": np.full(shape, weight), "S": [[[factor]]]}
+    check_lowering(model([CONV, node("Mul", "a,S")], shape, weights), inputs=[[np.full(shape, x)]])
+
+
+def test_float16_constants_that_are_not_rounded():
+    nodes = [node("Add", "A,B", "c"), node("Sub", "c,A", "d"), node("Mul", "X,d")]
+    check_lowering(model(nodes, [4], {"A": 1000.0, "B": 0.3}, dtype=np.float16))
+
+
+def test_a_layer_norm_with_another_power_is_refused():
+    nodes, shape, weights = spelt_out_layer_norm(8)
+    with pytest.raises(InputError, match="central moment"):
+        check_lowering(model(nodes, shape, weights | {"T": 4.0}, opset=17))
+
+
+@pytest.mark.parametrize("scales", [(1.1, 1.1), (2.0, 1.1)])
+def test_a_resize_that_keeps_a_size(scales):
+    resize = node("Resize", "X,,S", mode="linear")
+    check_lowering(model([resize], [1, 1, 4, 4], {"S": [1.0, 1.0, *scales]}))
 
 
 def test_casts_that_the_runtime_may_drop():

@@ -5,19 +5,22 @@ These do more:
 
 - A sum of products starts from whatever is added to it afterwards (MatMul or Gemm with Add, Sum or
   BatchNormalization, and Conv with those), so that addend goes through all the sum's roundings.
+- Factors that follow such a sum are folded into its weights, which may overflow or underflow.
 - A scalar constant is replaced by a close one: by its float32 value, or by the constant of a Gelu.
 - A spelt-out layer normalisation becomes one kernel, which takes E[x^2] - E[x]^2 as the variance.
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from polypath import rounding
+from polypath.graph import Sparse
 from polypath.model.schema import proto
-from polypath.model.tensor import Tensor, Value
+from polypath.model.tensor import Builder, Tensor, Value
 
 _LONG_SUMS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _ADDITIONS = ("Add", "Sub", "Sum", "BatchNormalization")
@@ -35,6 +38,49 @@ def variance_error(count: int, dtype: np.dtype) -> float:
     return 3 * rounding.model_gamma(count, dtype)
 
 
+@dataclass(frozen=True)
+class _Sum:
+    """A sum of products, into which later nodes may still be fused."""
+
+    roundings: int
+    operand: Tensor  # what its weights multiply
+    smallest: float  # of the weights that are not zero, with all factors so far
+    largest: float
+
+
+def _sizes(values: np.ndarray) -> tuple[float, float]:
+    """The least size that is not zero, and the greatest."""
+    sizes = np.abs(values)
+    return float(sizes.min(initial=np.inf, where=sizes > 0)), float(sizes.max(initial=0))
+
+
+def _factors(node: "proto.NodeProto", operands: Sequence[Any]) -> np.ndarray | None:
+    """The constants by which the node multiplies."""
+    constants = [v.astype(float) for v in operands if isinstance(v, np.ndarray)]
+    if node.op_type == "BatchNormalization":
+        epsilon = next((a.f for a in node.attribute if a.name == "epsilon"), 1e-5)
+        return constants[0] / np.sqrt(constants[-1] + epsilon)
+    if node.op_type == "Mul" and constants:
+        return constants[0]
+    return (
+        1 / constants[0] if node.op_type == "Div" and isinstance(operands[1], np.ndarray) else None
+    )
+
+
+def _with_folded_weights(result: Tensor, own: _Sum, dtype: np.dtype) -> Tensor:
+    """With room for weights that leave the type's range once they are multiplied up."""
+    if own.largest > np.finfo(dtype).max / 2:
+        return result.limited(0)
+    if own.smallest >= 2 * rounding.underflow(dtype):
+        return result
+    # Each weight may lose all that underflow can take. That goes in two steps, as a single factor
+    # would itself underflow when the graph is turned into float32.
+    count, step = own.operand.size, math.sqrt(rounding.underflow(dtype))
+    ones = Sparse((np.zeros(count, int), np.arange(count), np.ones(count)), (1, count))
+    total = result.builder.constant([0.0]).within(own.operand, step, ones)
+    return result.within(total[0], step)
+
+
 class Fusions:
     """Follows one model's nodes as they are lowered, in order."""
 
@@ -42,26 +88,49 @@ class Fusions:
         self._values = values  # by name, as far as they are computed
         self._producers = {name: node for node in nodes for name in node.output}
         self._operators = {node.op_type for node in nodes}
-        self._lengths: dict[str, int] = {}  # by tensor: the roundings of a sum that may still grow
+        self._squares: set[str] = set()
+        self._sums: dict[str, _Sum] = {}  # by the tensor that each leads up to
 
     def roundings_before(self, node: "proto.NodeProto") -> int:
         """How many roundings the node's operands may go through, beyond those of its own."""
-        return self._longest_sum(node) if node.op_type in _ADDITIONS else 0
+        longest = self._longest_sum(node)
+        return longest.roundings if longest and node.op_type in _ADDITIONS else 0
 
-    def note(self, node: "proto.NodeProto", roundings: int) -> None:
-        """Take note that the node has been lowered, with so many roundings."""
+    def note(self, node: "proto.NodeProto", operands: Sequence[Any], builder: Builder) -> None:
+        """Take note that the node has just been lowered."""
+        if node.op_type == "Sqrt":
+            self._check_variance(node)
+        if (
+            node.op_type == "Pow"
+            and isinstance(operands[1], np.ndarray)
+            and (operands[1] == 2).all()
+        ):
+            self._squares.add(node.output[0])
+        if not builder.rounding:
+            return
         if node.op_type in _LONG_SUMS:
-            self._lengths[node.output[0]] = roundings
-        elif node.op_type in _ADDITIONS or node.op_type in _TRANSPARENT:
-            self._lengths[node.output[0]] = self._longest_sum(node)
+            weights = next((v for v in operands[:2] if isinstance(v, np.ndarray)), np.ones(1))
+            operand = next(v for v in operands if isinstance(v, Tensor))
+            self._sums[node.output[0]] = _Sum(
+                builder.roundings, operand, *_sizes(weights.astype(float))
+            )
+        elif node.op_type in (*_ADDITIONS, *_TRANSPARENT) and (own := self._longest_sum(node)):
+            if (factors := _factors(node, operands)) is not None:
+                least, most = _sizes(factors)
+                own = replace(own, smallest=own.smallest * least, largest=own.largest * most)
+            self._sums[node.output[0]] = own
 
-    def _longest_sum(self, node: "proto.NodeProto") -> int:
-        return max(self._lengths.get(name, 0) for name in node.input)
+    def _longest_sum(self, node: "proto.NodeProto") -> _Sum | None:
+        sums = (self._sums[name] for name in node.input if name in self._sums)
+        return max(sums, key=lambda own: own.roundings, default=None)
 
     def widened(
         self, node: "proto.NodeProto", operands: Sequence[Any], result: Tensor, dtype: np.dtype
     ) -> Tensor:
         """The node's result, with room for what a fused kernel computes in its place."""
+        own = self._sums.get(node.output[0])
+        if own and dtype != np.float16 and _factors(node, operands) is not None:
+            result = _with_folded_weights(result, own, dtype)
         if node.op_type in ("Pow", "Mul") and (found := self._centred(node)):
             x, count = found
             result = result.within(x * x, variance_error(count, dtype))
@@ -94,6 +163,17 @@ class Fusions:
             elif operator == "Add" and self._operators >= {"ReduceMean", "Sqrt"}:
                 shift += abs(constant - single)  # so does a layer normalisation's epsilon
         return shift
+
+    def _check_variance(self, root: "proto.NodeProto") -> None:
+        """The runtime takes any power for the square of a spelt-out layer normalisation."""
+        node = root
+        for operator in ("Add", "ReduceMean", "Pow"):
+            sources = filter(None, map(self._source, node.input))
+            if (found := next((s for s in sources if s.op_type == operator), None)) is None:
+                return
+            node = found
+        if self._centred(node) and node.output[0] not in self._squares:
+            raise ValueError("onnxruntime may take this root of a central moment for a variance's")
 
     def _centred(self, node: "proto.NodeProto") -> tuple[Tensor, int] | None:
         """If the node squares x - mean(x): that x, and how many numbers each mean is taken of."""

@@ -105,6 +105,8 @@ def lower(
                 dtypes.get(name, getattr(v, "dtype", None))
                 for name, v in zip(node.input, operands, strict=True)
             ]
+            if inputs[0].builder.rounding and _may_stay_in_float32(node, operands, rules):
+                operands[0] = inputs[0].builder.constant(operands[0])
             results = _lower_node(model, node, operands, given, rules, fusions)
             if used.intersection(node.output[len(results) :]):
                 raise ValueError(f"its output number {len(results) + 1} is unsupported")
@@ -122,6 +124,20 @@ def lower(
         # Shapes and attributes that do not fit together surface in NumPy as any of these.
         cause = f"the attribute {error} is missing" if isinstance(error, KeyError) else error
         raise InputError(model.source, f"{place}: {cause}") from error
+
+
+def _may_stay_in_float32(
+    node: "proto.NodeProto", operands: list[Any], rules: Mapping[str, Lowering]
+) -> bool:
+    """Whether this is float16 arithmetic on constants, which has no one result to be folded to.
+
+    The runtime may compute it in float32, and hand it on without rounding.
+    """
+    rule = rules.get(operator_name(node))
+    if rule is None or getattr(rule, "is_exact", False) or node.op_type == "Cast":
+        return False
+    is_constant = not any(isinstance(operand, Tensor) for operand in operands)
+    return is_constant and operands[0].dtype == np.float16
 
 
 def _result_type(node: "proto.NodeProto", inputs: list[Any]) -> np.dtype:
@@ -171,7 +187,7 @@ def _lower_node(
         operands = [v.settled() if isinstance(v, Tensor) else v for v in operands]
         builder.arithmetic, builder.roundings = dtype, fusions.roundings_before(node)
     result = rule(OnnxNode(attributes, model.opset, len(node.output), dtypes[0], run), *operands)
-    fusions.note(node, builder.roundings)
+    fusions.note(node, operands, builder)
     if builder.arithmetic is not None and isinstance(result, Tensor):
         result = fusions.widened(node, operands, result, dtype)
     builder.arithmetic = None

@@ -30,7 +30,11 @@ def resize(node: OnnxNode, x: Tensor, *settings: Any) -> Tensor:
         return x[tuple(axis.astype(int) for axis in coordinates)]
     if node.dtype.kind != "f":
         raise ValueError("it interpolates integers")
-    shape = node.run(np.zeros(x.shape, node.dtype), *given)[0].shape
+    probe = np.random.default_rng(0).random(x.shape).astype(node.dtype)
+    (resized,) = node.run(probe, *given)
+    if np.array_equal(resized, probe):  # a scale that changes no size may be taken for 1
+        return x
+    shape = resized.shape
     scales = np.divide(shape, x.shape)
     if not by_sizes:
         scales[axes] = listed[0]
