@@ -228,7 +228,9 @@ FAULTS = [
         "rivals",
         "test_robustness",
     ),
-    Fault("no replay", CORE + "witness.py", "if holds(", "if True or holds(", "as_written"),
+    Fault(
+        "no replay", CORE + "witness.py", "if is_witness(", "if True or is_witness(", "as_written"
+    ),
 ]
 
 

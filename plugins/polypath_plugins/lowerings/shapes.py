@@ -31,6 +31,10 @@ def unsqueeze(node: OnnxNode, x: Tensor, axes: Any = None) -> Tensor:
     return x.rearrange(lambda index: np.expand_dims(index, integers(node, "axes", axes)))
 
 
+def concat(node: OnnxNode, *values: Any) -> Tensor:
+    return concatenate(values, node.attributes["axis"])
+
+
 def slice_(
     node: OnnxNode,
     x: Tensor,
@@ -52,7 +56,7 @@ def split(node: OnnxNode, x: Tensor, sizes: Any = None) -> list[Tensor]:
     axis = node.get("axis", 0)
     even = [-(-x.shape[axis] // node.outputs)] * node.outputs
     edges = np.cumsum(integers(node, "split", sizes) or even)[:-1]
-    return [x.rearrange(lambda _, part=part: part) for part in np.split(x.index, edges, axis)]  # type: ignore[misc]
+    return [Tensor(x.builder, x.expression, part) for part in np.split(x.index, edges, axis)]
 
 
 def gather(node: OnnxNode, x: Tensor, indices: Any) -> Tensor:
@@ -113,7 +117,7 @@ def depth_to_space(node: OnnxNode, x: Tensor) -> Tensor:
 
 
 RULES: dict[str, Lowering] = {
-    "Concat": lambda node, *values: concatenate(values, node.attributes["axis"]),
+    "Concat": concat,
     "DepthToSpace": depth_to_space,
     "Dropout": dropout,
     "Expand": expand,
