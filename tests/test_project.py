@@ -12,10 +12,8 @@ import pytest
 from support import ROOT
 
 # Each may import only those before it.
-LAYERS = """polypath_specs version extras arrays rounding resources machine result graph bounds
-model options hooks registry binding inputs forms witness problem query_problem compiler task
-search chain loading second_look decision verification api testing executors data robustness
-report bench cli __main__
+LAYERS = """polypath_specs version extras kernels rounding machine graph bounds model options plugin
+engine task search compile verification api testing data robustness report bench cli __main__
 polypath_plugins""".split()  # noqa: SIM905
 
 

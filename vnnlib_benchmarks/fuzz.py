@@ -6,6 +6,7 @@ It needs `pip install atheris`. Anything but a result or an InputError is a faul
 import contextlib
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import atheris
@@ -49,9 +50,11 @@ def _query(path: Path) -> None:
 
 def main() -> None:
     target = sys.argv.pop(1)
-    read = {"vnnlib": _query, "nnet": read_nnet, "instances": lambda path: read_instances([path])}[
-        target
-    ]
+    read: Callable[..., object] = {
+        "vnnlib": _query,
+        "nnet": read_nnet,
+        "instances": lambda path: read_instances([path]),
+    }[target]
     with tempfile.TemporaryDirectory() as folder:
         path, corpus = Path(folder, "input"), Path(folder, "corpus")
         corpus.mkdir()

@@ -27,21 +27,21 @@ class Fault(NamedTuple):
 FAULTS = [
     Fault(
         "a lower slope above 1",
-        CORE + "graph/relu.py",
+        CORE + "graph/activations/relu.py",
         "np.rint(self.slope)",
         "np.rint(self.slope) * 1.01",
         "domains_are_sound",
     ),
     Fault(
         "a chord that is too low",
-        CORE + "graph/relu.py",
+        CORE + "graph/activations/relu.py",
         "offset *= 1 +",
         "offset *= 1 -",
         "test_rounding",
     ),
     Fault(
         "the wrong line for a sign",
-        CORE + "graph/fan.py",
+        CORE + "graph/activations/line_family.py",
         "positive * p + negative * q",
         "positive * q + negative * p",
         "domains_are_sound",
@@ -56,7 +56,7 @@ FAULTS = [
     Fault(
         "no error term in the forward sweep",
         CORE + "bounds/forward.py",
-        "radius += slack",
+        "radius += error",
         "pass",
         "test_rounding",
     ),
@@ -83,7 +83,7 @@ FAULTS = [
     ),
     Fault(
         "no dip between a curve's samples",
-        CORE + "graph/curve.py",
+        CORE + "graph/activations/curve.py",
         "np.minimum(g.min(1), dip.min(1))",
         "g.min(1)",
         "lines_enclose",
@@ -125,7 +125,7 @@ FAULTS = [
     ),
     Fault(
         "slopes from half a period",
-        CORE + "graph/curve.py",
+        CORE + "graph/activations/curve.py",
         "np.where(wide, self.period, upper)",
         "np.where(wide, self.period / 4, upper)",
         "derivative_bounds",
@@ -146,14 +146,14 @@ FAULTS = [
     ),
     Fault(
         "a tie taken for a proof",
-        PLUGINS + "exact.py",
+        PLUGINS + "solvers/exact.py",
         "(strict and bound == limit)",
         "bound == limit",
         "tells_a_tie",
     ),
     Fault(
         "a split's sign",
-        PLUGINS + "phases.py",
+        PLUGINS + "branch/phases.py",
         "(column, sign, sign * point",
         "(column, -sign, -sign * point",
         "test_stages",
@@ -167,21 +167,21 @@ FAULTS = [
     ),
     Fault(
         "neurons clipped too far",
-        PLUGINS + "neuron_clip.py",
+        PLUGINS + "branch/neuron_clip.py",
         "rest - spread",
         "rest - 0.9 * spread",
         "true_maximum",
     ),
     Fault(
         "half of each box forgotten",
-        PLUGINS + "input_split.py",
+        PLUGINS + "branch/input_split.py",
         "= middle[::2], middle[1::2]",
         "= lower[rows[::2], axis[::2]], middle[1::2]",
         "test_stages",
     ),
     Fault(
         "the best leaf for the worst",
-        PLUGINS + "hidden_split.py",
+        PLUGINS + "branch/hidden_split.py",
         "return floor",
         "return np.maximum(floor, 0.9 * floor + 0.05)",
         "true_range",
@@ -195,7 +195,7 @@ FAULTS = [
     ),
     Fault(
         "an LP's reduced costs ignored",
-        PLUGINS + "encoding.py",
+        PLUGINS + "solvers/encoding.py",
         "reduced > 0, self.lower, self.upper",
         "reduced > 0, self.upper, self.lower",
         "test_stages",
@@ -229,7 +229,11 @@ FAULTS = [
         "test_robustness",
     ),
     Fault(
-        "no replay", CORE + "witness.py", "if is_witness(", "if True or is_witness(", "as_written"
+        "no replay",
+        CORE + "compile/witness.py",
+        "if is_witness(",
+        "if True or is_witness(",
+        "as_written",
     ),
 ]
 

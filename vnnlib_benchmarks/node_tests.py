@@ -18,11 +18,12 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from polypath import InputError
-from polypath.api import installed_plugins, numerics
 from polypath.bounds import Box, Interval
+from polypath.machine.numerics import numerics
 from polypath.model.files import checked_model
 from polypath.model.runtime import Runtime
 from polypath.model.schema import DTYPES
+from polypath.plugin.registry import installed_plugins
 from polypath.testing.lowerings import bounds_of, flat, graph_of
 
 MODES = ("first input", "all float inputs")

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info
 
 import polypath
 from generate import to_onnx
-from polypath.chain import ChainSpec
+from polypath.engine.chain import ChainSpec
 
 INPUTS, WIDTH = 30, 4
 CHAIN: ChainSpec = [

@@ -15,8 +15,8 @@ from unittest import mock
 import numpy as np
 
 import polypath
-from polypath.api import numerics
 from polypath.graph import Convolution, Dense
+from polypath.machine.numerics import numerics
 
 
 def blas_peak() -> float:

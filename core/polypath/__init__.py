@@ -7,10 +7,10 @@ from polypath.version import __version__
 
 if TYPE_CHECKING:
     from polypath.api import load_problem, verify
-    from polypath.hooks import API_VERSION, hookimpl
-    from polypath.registry import PluginError, Registry
+    from polypath.engine.result import Result, StageReport, Variable
+    from polypath.plugin.hooks import API_VERSION, hookimpl
+    from polypath.plugin.registry import PluginError, Registry
     from polypath.report.robustness import write_report
-    from polypath.result import Result, StageReport, Variable
     from polypath.robustness.accuracy import accuracy, best_models
     from polypath.robustness.contextual import context
     from polypath.robustness.fast_lip import lipschitz
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "polypath.api": "load_problem verify",
-    "polypath.hooks": "API_VERSION hookimpl",
-    "polypath.registry": "PluginError Registry",
+    "polypath.plugin.hooks": "API_VERSION hookimpl",
+    "polypath.plugin.registry": "PluginError Registry",
     "polypath.report.robustness": "write_report",
-    "polypath.result": "Result StageReport Variable",
+    "polypath.engine.result": "Result StageReport Variable",
     "polypath.robustness.accuracy": "accuracy best_models",
     "polypath.robustness.contextual": "context",
     "polypath.robustness.fast_lip": "lipschitz",

@@ -3,31 +3,25 @@
 import functools
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
 
-import numpy as np
-
-from polypath.arrays import HOST, check_device
-from polypath.chain import ChainSpec, Progress, Step, read_chain
-from polypath.decision import Arithmetic, compile_query, decide
-from polypath.loading import Networks, QuerySource, load_models
-from polypath.machine.blas import one_blas_thread
-from polypath.machine.capacity import available_cores, available_memory
+from polypath.compile.loading import Networks, QuerySource, load_models
+from polypath.compile.query_problem import QueryProblem
+from polypath.engine.chain import ChainSpec, Progress, Step, read_chain
+from polypath.engine.result import Result
+from polypath.kernels import HOST
+from polypath.machine.budget import Budget, machine_budget
 from polypath.machine.jobs import Lost
 from polypath.machine.news import listening
+from polypath.machine.numerics import numerics
 from polypath.model.files import Model
 from polypath.model.nnet import NnetUnits
-from polypath.query_problem import QueryProblem
-from polypath.registry import Registry
-from polypath.resources import Budget
-from polypath.result import Result
-from polypath.verification import Record, Reporter, call_on_models
+from polypath.plugin.registry import Registry, installed_plugins
+from polypath.verification.decision import Arithmetic, compile_query, decide
+from polypath.verification.record import Record, Reporter, call_on_models
 from polypath_specs import InputError, Query
-
-installed_plugins = functools.cache(Registry)
 
 
 def verify(
@@ -119,26 +113,3 @@ def load_problem(
     parsed, models = load_models(query, network, nnet_units)
     with numerics():
         return compile_query(parsed, models, registry or installed_plugins(), arithmetic)
-
-
-def machine_budget(cores: int | None, memory: int | None = None, device: str = HOST) -> Budget:
-    check_device(device)
-    if cores is not None and cores < 1:
-        raise InputError("cores", f"expected 1 or more, not {cores}")
-    if memory is not None and memory < 0:
-        raise InputError("memory", f"expected a number of bytes, not {memory}")
-    return Budget(math.inf, cores or available_cores(), memory or available_memory(), device)
-
-
-@contextmanager
-def numerics() -> Iterator[None]:
-    """The conditions that the walkers are written for.
-
-    NaN and infinity only ever weaken a bound, so they need no warning. Work is spread over the
-    cores in larger pieces than BLAS would cut, so each piece gets one thread.
-    """
-    # Once glibc has freed one large block, it stops unmapping smaller ones after each use.
-    with suppress(MemoryError):
-        np.empty(30 << 20, np.uint8)
-    with np.errstate(all="ignore"), one_blas_thread():
-        yield

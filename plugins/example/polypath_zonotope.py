@@ -75,8 +75,10 @@ def through_linear(node: Linear, shapes: list[Shape], count: int) -> Shape:
     terms[0] += node.bias
     error = node.combine({index: shape.error for index, shape in sources.items()}, absolute=True)
     # The node knows how much rounding it can cause, given the sizes of what goes in.
-    _, slack = node.slack({index: shape.size() for index, shape in sources.items()}, count)
-    return Shape(terms, error + slack)
+    _, rounding_error = node.size_and_error(
+        {index: shape.size() for index, shape in sources.items()}, count
+    )
+    return Shape(terms, error + rounding_error)
 
 
 def through_activation(

@@ -17,13 +17,13 @@ def _lazily(names: dict[str, str]) -> dict[str, str]:
 def polypath_domains() -> dict[str, str]:
     return _lazily(
         {
-            "interval": "domains:IntervalDomain",
-            "symbolic": "domains:Symbolic",
-            "fastlin": "domains:FastLin",
-            "deeppoly": "domains:DeepPoly",
-            "crown": "domains:DeepPoly",
-            "multipath": "domains:MultiPath",
-            "slopes": "slopes:Slopes",
+            "interval": "domains.paths:IntervalDomain",
+            "symbolic": "domains.paths:Symbolic",
+            "fastlin": "domains.paths:FastLin",
+            "deeppoly": "domains.paths:DeepPoly",
+            "crown": "domains.paths:DeepPoly",
+            "multipath": "domains.paths:MultiPath",
+            "slopes": "domains.slopes:Slopes",
         }
     )
 
@@ -32,13 +32,13 @@ def polypath_domains() -> dict[str, str]:
 def polypath_stages() -> dict[str, str]:
     return _lazily(
         {
-            "attack": "attack:Attack",
-            "lp": "lp:Lp",
-            "exact": "exact:Exact",
-            "milp": "milp:Milp",
-            "input-split": "input_split:InputSplit",
-            "hidden-split": "hidden_split:HiddenSplit",
-            "neuron-split": "neuron_split:NeuronSplit",
+            "attack": "attack.descent:Attack",
+            "lp": "solvers.lp:Lp",
+            "exact": "solvers.exact:Exact",
+            "milp": "solvers.milp:Milp",
+            "input-split": "branch.input_split:InputSplit",
+            "hidden-split": "branch.hidden_split:HiddenSplit",
+            "neuron-split": "branch.neuron_split:NeuronSplit",
         }
     )
 
@@ -47,9 +47,9 @@ def polypath_stages() -> dict[str, str]:
 def polypath_branching_rules() -> dict[str, str]:
     return _lazily(
         {
-            "widest": "branching:Widest",
-            "influence": "branching:Influence",
-            "relaxation-loss": "branching:RelaxationLoss",
+            "widest": "branch.rules:Widest",
+            "influence": "branch.rules:Influence",
+            "relaxation-loss": "branch.rules:RelaxationLoss",
         }
     )
 
@@ -63,7 +63,7 @@ def polypath_lowerings() -> dict[str, Callable[..., Any]]:
 
 @hookimpl
 def polypath_activations() -> dict[str, Callable[..., Any]]:
-    from polypath_plugins.activations import ACTIVATIONS
+    from polypath_plugins.lowerings.activations import ACTIVATIONS
 
     return ACTIVATIONS
 

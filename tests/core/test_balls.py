@@ -5,15 +5,15 @@ import pytest
 from scipy import optimize
 
 import polypath
-from polypath.api import numerics
 from polypath.bounds import Batch, Box
 from polypath.bounds.ball import neighbourhood
+from polypath.engine.task import checked_bound
 from polypath.graph import RELU
-from polypath.graph.product import PRODUCT
+from polypath.graph.activations.product import PRODUCT
+from polypath.machine.numerics import numerics
 from polypath.robustness.fast_lip import gradient_sizes
-from polypath.task import checked_bound
 from polypath.testing import random_graph
-from polypath_plugins import activations
+from polypath_plugins.lowerings import activations
 
 UNIT = Box(np.zeros((1, 1)), np.ones((1, 1)))
 

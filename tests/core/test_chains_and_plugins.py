@@ -9,7 +9,7 @@ from polypath import InputError, PluginError, Registry
 from polypath.bounds import Estimate, Forms, Interval
 from polypath.graph import Curve
 from polypath.testing import check_domain
-from polypath_plugins.domains import IntervalDomain
+from polypath_plugins.domains.paths import IntervalDomain
 from support import RELU, ROOT, SUITE, model, node, plugin, query
 
 SAT = query([(-1, 1)], "(>= Y_0 0.5)")

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 import polypath
-from polypath.api import numerics
-from polypath.arrays import on_device, open_device, put
 from polypath.bench import read_instances
 from polypath.bounds import Batch, Box
+from polypath.engine.task import checked_bound
 from polypath.graph import RELU
-from polypath.graph.product import PRODUCT
+from polypath.graph.activations.product import PRODUCT
+from polypath.kernels import on_device, open_device, put
+from polypath.machine.budget import Budget
 from polypath.machine.calls import in_this_process
-from polypath.resources import Budget
+from polypath.machine.numerics import numerics
 from polypath.search import Search
-from polypath.task import checked_bound
 from polypath.testing import random_graph
-from polypath_plugins.activations import SIGMOID
+from polypath_plugins.lowerings.activations import SIGMOID
 from support import SUITE, dense, random_layers, run
 
 torch = pytest.importorskip("torch")
@@ -73,7 +73,7 @@ def test_bounds_keep_their_rounding_terms(name):
     domain = polypath.Registry().make("domains", name)
     for seed in range(8):
         random = np.random.default_rng(seed)
-        graph = random_graph(random, [RELU, RELU, SIGMOID, PRODUCT]).single
+        graph = random_graph(random, [RELU, RELU, SIGMOID, PRODUCT]).float32
         centre = random.normal(size=(3, graph.inputs)).astype(np.float32)
         radius, wanted = np.float32([[0], [0.1], [0.5]]), np.tile(np.arange(3), (3, 1))
         region = Box(centre - radius, centre + radius)

@@ -16,10 +16,11 @@ from threadpoolctl import threadpool_info
 
 import polypath
 import threads
-from polypath.executors import Local, Lost, local
 from polypath.machine import capacity
+from polypath.machine.budget import Budget, OutOfTime
 from polypath.machine.calls import call, in_this_process
-from polypath.resources import Budget, OutOfTime
+from polypath.machine.executors import Local, Lost, local
+from polypath.machine.numerics import numerics
 from support import RELU, UNRULY, command, dense, install, query, random_layers, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's files and signals")
@@ -138,7 +139,7 @@ def test_a_domain_without_time_is_no_looser_than_intervals(files):
     problem = polypath.load_problem(path, dense(random_layers(0, [2, 6, 6, 6, 3])))
     region, registry = problem.region(np.zeros(1, int)), polypath.Registry()
     batch = polypath.bounds.Batch(region, np.zeros((1, 1), int), {}, Budget(deadline=0))
-    with polypath.api.numerics():
+    with numerics():
         cut, cheap = (
             registry.make("domains", name).bound(problem.graph, batch).bounds[problem.graph.output]
             for name in ("multipath", "interval")
@@ -204,7 +205,7 @@ def test_a_cgroups_quota_limits_the_cores(files, monkeypatch, membership, conten
 
 
 def test_no_solver_starts_without_time():
-    from polypath_plugins import programs
+    from polypath_plugins.solvers import programs
 
     for solve in (programs.solve_gurobi, programs.solve_highs):
         with pytest.raises(OutOfTime):

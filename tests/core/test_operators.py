@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polypath.api import numerics
 from polypath.bounds import Batch, Box, condense, propagate, tighten
 from polypath.graph import RELU, Convolution, Dense, Sparse
-from polypath.graph.product import PRODUCT
-from polypath.resources import Budget
+from polypath.graph.activations.product import PRODUCT
+from polypath.machine.budget import Budget
+from polypath.machine.numerics import numerics
 from polypath.testing import random_graph
-from polypath_plugins.activations import TANH
-from polypath_plugins.domains import MultiPath
+from polypath_plugins.domains.paths import MultiPath
+from polypath_plugins.lowerings.activations import TANH
 from support import model, node, query
 
 

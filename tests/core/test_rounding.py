@@ -8,13 +8,13 @@ import pytest
 
 from oracle import rational
 from polypath import rounding
-from polypath.api import numerics
 from polypath.bounds import Batch, Box, Interval, Relaxed, condense, linear_bounds, propagate
 from polypath.graph import RELU, Activation, Dense, Graph, Input, Linear
+from polypath.machine.budget import Budget
+from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder
-from polypath.resources import Budget
-from polypath_plugins.domains import IntervalDomain, MultiPath, Symbolic
-from polypath_plugins.slopes import Slopes
+from polypath_plugins.domains.paths import IntervalDomain, MultiPath, Symbolic
+from polypath_plugins.domains.slopes import Slopes
 
 
 def cancelling(seed):
@@ -44,7 +44,7 @@ def test_domains_hold_the_exact_value(domain, dtype):
         graph, point, exact = cancelling(seed)
         region = Box(rounding.cast_down(point, dtype), rounding.cast_up(point, dtype))
         with numerics():
-            own = graph if dtype == np.float64 else graph.single
+            own = graph if dtype == np.float64 else graph.float32
             lower, upper = domain.bound(own, Batch(region, np.arange(4)[None])).bounds[graph.output]
         assert all(
             low <= value <= high

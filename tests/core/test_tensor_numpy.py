@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from polypath.api import numerics
+from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder
 
 M = np.arange(12.0).reshape(3, 4) / 7 - 1

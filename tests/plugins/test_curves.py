@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from polypath import rounding
-from polypath.api import installed_plugins, numerics
 from polypath.graph import Curve
 from polypath.graph.curves import power
+from polypath.machine.numerics import numerics
+from polypath.plugin.registry import installed_plugins
 from polypath.testing import check_activation
-from polypath_plugins import activations
+from polypath_plugins.lowerings import activations
 
 REGISTERED = installed_plugins().entries["activations"]
 VARIANTS = [

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 
 import polypath
-from polypath.api import numerics
 from polypath.bounds import Batch, Box
 from polypath.graph import RELU, Curve, Graph, Linear
+from polypath.graph.activations.product import PRODUCT
 from polypath.graph.curves import EXP, LOG, power
 from polypath.graph.pairing import pair_networks
-from polypath.graph.product import PRODUCT
+from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder
 from polypath.testing import check_domain, random_graph
-from polypath_plugins import activations
-from polypath_plugins.domains import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
-from polypath_plugins.slopes import Slopes
+from polypath_plugins.domains.paths import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
+from polypath_plugins.domains.slopes import Slopes
+from polypath_plugins.lowerings import activations
 from support import SUITE, random_layers
 
 DOMAINS = [
@@ -128,8 +128,8 @@ def test_lines_enclose_their_curve(curve, dtype):
         defined = np.isfinite(f).all(0) & ~(curve.pole & (lower[0] <= 0) & (upper[0] >= 0))
         slope, low, high = relaxation.band(lower, upper)
         pairs = [curve.image(lower, upper), (slope * z + low, slope * z + high)]
-        for knob in (0, 0.5, 1):
-            lines = relaxation.lines(relaxation.least + knob)
+        for alpha in (0, 0.5, 1):
+            lines = relaxation.lines(relaxation.least + alpha)
             pairs.append((lines[0] * z + lines[1], lines[2] * z + lines[3]))
         for below, above in pairs:
             assert ((below <= f) & (f <= above))[:, defined].all()

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from polypath.api import installed_plugins, numerics
 from polypath.bounds import Batch, Box
+from polypath.machine.numerics import numerics
 from polypath.model.files import Model
+from polypath.plugin.registry import installed_plugins
 from polypath.testing import check_lowering, lowerings
-from polypath_plugins.domains import MultiPath
+from polypath_plugins.domains.paths import MultiPath
 from support import ROOT, model, node
 
 RULES = installed_plugins().lowerings

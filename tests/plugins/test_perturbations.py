@@ -8,8 +8,8 @@ import pytest
 from scipy import ndimage, stats
 
 import polypath
-from polypath.api import numerics
 from polypath.bounds import Box, propagate
+from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder
 from support import dense, outputs_of, plugin, random_layers
 

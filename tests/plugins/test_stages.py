@@ -9,15 +9,15 @@ import pytest
 import soundness
 from generate import maximum, run, to_onnx
 from oracle import least_maximum, linear_pieces, rational
-from polypath.api import numerics
-from polypath.resources import Budget
+from polypath.engine.task import Task
+from polypath.machine.budget import Budget
+from polypath.machine.numerics import numerics
 from polypath.search import runner
-from polypath.task import Task
-from polypath_plugins import programs
-from polypath_plugins.branching import RelaxationLoss
-from polypath_plugins.hidden_split import HiddenSplit
-from polypath_plugins.lp import Lp
-from polypath_plugins.simplex import maximise
+from polypath_plugins.branch.hidden_split import HiddenSplit
+from polypath_plugins.branch.rules import RelaxationLoss
+from polypath_plugins.solvers import programs
+from polypath_plugins.solvers.lp import Lp
+from polypath_plugins.solvers.simplex import maximise
 from support import model, node, query, random_layers
 
 COMPLETE = [

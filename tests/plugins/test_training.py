@@ -102,7 +102,7 @@ def test_harden_trains_audits_and_resumes_exactly(home):
 
 
 def test_harden_replaces_no_model_but_its_own_and_keeps_that(home, tmp_path):
-    from polypath.api import machine_budget
+    from polypath.machine.budget import machine_budget
     from polypath_plugins.training.distillation import Training
     from polypath_plugins.training.examples import read_examples
     from polypath_plugins.training.hardening import Hardening

@@ -5,14 +5,14 @@ import pytest
 
 import polypath
 from polypath import InputError
-from polypath.api import numerics
-from polypath.chain import read_chain, run_chain
+from polypath.engine.chain import read_chain, run_chain
+from polypath.engine.task import Task
 from polypath.graph import Curve
+from polypath.machine.budget import Budget
+from polypath.machine.numerics import numerics
 from polypath.model.fidelity import check_fidelity
 from polypath.model.files import Model
 from polypath.model.tensor import Builder
-from polypath.resources import Budget
-from polypath.task import Task
 from polypath.testing import check_lowering
 from support import IDENTITY, model, node, plugin, query, query2, run
 

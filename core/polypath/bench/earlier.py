@@ -8,12 +8,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
-from polypath.api import installed_plugins
 from polypath.bench import journal
 from polypath.bench.instances import Instance
 from polypath.bench.journal import Entry
 from polypath.bench.runs import Contents, Settings, reader
-from polypath.chain import Step
+from polypath.engine.chain import Step
+from polypath.plugin.registry import installed_plugins
 from polypath.version import __version__
 from polypath_specs import InputError
 

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from polypath.api import Arithmetic, machine_budget, verify
-from polypath.arrays import HOST
+from polypath.api import Arithmetic, verify
 from polypath.bench.instances import Instance
-from polypath.chain import Step
-from polypath.executors import Cluster, Executor, Local, Lost
+from polypath.engine.chain import Step
+from polypath.engine.result import Result
+from polypath.kernels import HOST
+from polypath.machine.budget import Budget, machine_budget
+from polypath.machine.executors import Cluster, Executor, Local, Lost
 from polypath.model.files import Model, read_model
 from polypath.model.nnet import NnetUnits
-from polypath.resources import Budget
-from polypath.result import Result
 from polypath_specs import InputError, parse_query, read_text
 
 _MOMENT = 2.0  # seconds, and at most a fifteenth of an instance's limit

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polypath import rounding
-from polypath.arrays import breadth
 from polypath.bounds.domain import Forms
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Linear
-from polypath.graph.functions import Path
+from polypath.graph.activations.function import Path
 from polypath.graph.nodes import accumulate
+from polypath.kernels import breadth
 
 
 class Walk(NamedTuple):
@@ -35,7 +35,7 @@ class Walk(NamedTuple):
 def substitute(
     relaxed: Relaxed,
     pending: dict[int, np.ndarray],
-    knobs: Mapping[int, np.ndarray],
+    alphas: Mapping[int, np.ndarray],
     tape: dict[int, np.ndarray] | None = None,
     stop: int = 0,
 ) -> Walk:
@@ -63,7 +63,7 @@ def substitute(
                 error = error + np.abs(a) @ relaxed.slack[index]
             if tape is not None:
                 tape[index] = a
-            coefficients, offset = relaxed.relaxations[index].pull(a, knobs[index])
+            coefficients, offset = relaxed.relaxations[index].backward(a, alphas[index])
             constant = constant + offset
             accumulate(pending, node.source, coefficients)
     return Walk(pending, constant, error)
@@ -74,7 +74,7 @@ def substitute_neurons(
     target: int,
     neurons: np.ndarray,
     signs: np.ndarray,
-    knobs: Mapping[int, np.ndarray],
+    alphas: Mapping[int, np.ndarray],
     **options: Any,
 ) -> Walk:
     """`substitute` from `signs * target[neurons]`, whose first step needs no product."""
@@ -85,22 +85,22 @@ def substitute_neurons(
     for source, operator in node.terms:
         rows = operator.rows(flat).reshape(*neurons.shape, operator.shape[1])
         accumulate(pending, source, signs[..., None] * rows)
-    walk = substitute(relaxed, pending, knobs, **options)
+    walk = substitute(relaxed, pending, alphas, **options)
     error = 0 if relaxed.slack is None else walk.error + relaxed.slack[target][neurons]
     return Walk(walk.coefficients, walk.constant + signs * node.bias[neurons], error)
 
 
-def path_knobs(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray]:
+def path_alphas(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray]:
     """For each activation (paths, 1, batch, neurons)."""
     return {
-        index: np.stack([relaxation.knob(path) for path in paths])[:, None]
+        index: np.stack([relaxation.alpha(path) for path in paths])[:, None]
         for index, relaxation in relaxed.relaxations.items()
     }
 
 
 def linear_bounds(relaxed: Relaxed, wanted: np.ndarray, paths: Sequence[Path]) -> Forms:
     """Each path's form below the outputs `wanted` (batch, rows)."""
-    graph, knobs = relaxed.graph, path_knobs(relaxed, paths)
+    graph, alphas = relaxed.graph, path_alphas(relaxed, paths)
     widest = max(node.size for node in graph.nodes)
     step = max(
         1, (min(breadth(relaxed.region.lower), 32) << 22) // (len(paths) * len(wanted) * widest)
@@ -108,6 +108,6 @@ def linear_bounds(relaxed: Relaxed, wanted: np.ndarray, paths: Sequence[Path]) -
     parts = []
     for start in range(0, max(1, wanted.shape[1]), step):
         rows = wanted.T[start : start + step]
-        walk = substitute_neurons(relaxed, graph.output, rows, np.ones(1), knobs)
+        walk = substitute_neurons(relaxed, graph.output, rows, np.ones(1), alphas)
         parts.append(walk.at_input(relaxed, (len(paths), *rows.shape)))
     return Forms(*(np.concatenate(arrays, 1) for arrays in zip(*parts, strict=True)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds.region import Box
-from polypath.graph.functions import row_dot
+from polypath.graph.activations.function import row_dot
 from polypath.graph.nodes import NEURON_COST
 
 

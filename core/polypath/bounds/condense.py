@@ -16,7 +16,7 @@ from polypath.bounds.relaxed import Relaxed
 from polypath.graph import RELU, Activation, Dense, Graph, Linear, Node, Sparse
 from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
-from polypath.resources import Budget
+from polypath.machine.budget import Budget
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class _Passing:
     active: np.ndarray
     arity: int
 
-    def pull(self, a: np.ndarray, knob: None) -> tuple[np.ndarray, float]:
+    def backward(self, a: np.ndarray, alpha: None) -> tuple[np.ndarray, float]:
         return np.tile(a * self.active, self.arity), 0.0
 
 
@@ -146,12 +146,12 @@ def _layer(
     unstable: dict[int, np.ndarray],
     budget: Budget,
 ) -> Linear:
-    knobs = dict.fromkeys(frozen.relaxations)
+    alphas = dict.fromkeys(frozen.relaxations)
 
     def rows(part: np.ndarray) -> tuple[dict[int, np.ndarray], np.ndarray, np.ndarray]:
         budget.check()
         tape: dict[int, np.ndarray] = {}
-        walk = substitute_neurons(frozen, target, part, np.ones(1), knobs, tape=tape, stop=cut)  # type: ignore[arg-type]
+        walk = substitute_neurons(frozen, target, part, np.ones(1), alphas, tape=tape, stop=cut)  # type: ignore[arg-type]
         reached = {numbers[i]: a[:, unstable[i]] for i, a in tape.items() if i in numbers}
         return walk.coefficients | reached, walk.constant, walk.error
 

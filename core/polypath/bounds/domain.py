@@ -9,7 +9,7 @@ import numpy as np
 from polypath.bounds.region import Bounds, Box
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Graph
-from polypath.resources import Budget
+from polypath.machine.budget import Budget
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
 from polypath.bounds.tighten import tighten_paths
 from polypath.graph import Activation, Graph, Linear
-from polypath.resources import Budget
+from polypath.machine.budget import Budget
 
 # Given the graph relaxed up to a node that has its cheap bounds, returns better ones.
 Refine = Callable[[Relaxed, int], Interval]
@@ -55,7 +55,7 @@ def propagate(
                     exact = tighten_paths(relaxed, index, every, ["area"], Budget())
                     relaxed.set_bounds(index, exact)
                 if refine and index != graph.output and not node.is_copy:
-                    relaxed.doubt[index] = form.radius
+                    relaxed.nonlinear_radius[index] = form.radius
                     relaxed.set_bounds(index, refine(relaxed, index))
                 if symbols:
                     form = form._replace(magnitude=size.max(0))
@@ -94,11 +94,11 @@ def _input_form(region: Box, symbols: int) -> _Form:
 
 def _through_linear(node: Linear, forms: dict[int, _Form], terms: int) -> _Form:
     affines, radii, magnitudes = ({i: form[k] for i, form in forms.items()} for k in range(3))
-    magnitude, slack = node.slack(magnitudes, terms)
+    magnitude, error = node.size_and_error(magnitudes, terms)
     affine = node.combine(affines)
     affine[0] += node.bias
     radius = node.combine(radii, absolute=True)
-    radius += slack
+    radius += error
     return _Form(affine, radius, magnitude)
 
 

@@ -1,4 +1,4 @@
-"""Optimising the knobs of a back-substitution, and the multipliers of its constraints.
+"""Optimising the alphas of a back-substitution, and the multipliers of its constraints.
 
 Gradients need no autodiff. After the backward walk, take the corner that minimises the form and run
 the relaxed network forward from there; each derivative can be read off the values on the way.
@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from polypath import rounding
-from polypath.arrays import by_columns, take_rows
 from polypath.bounds.backward import Walk, substitute
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Graph, Linear
-from polypath.graph.functions import Path, row_dot
-from polypath.resources import Budget
+from polypath.graph.activations.function import Path, row_dot
+from polypath.kernels import by_columns, take_rows
+from polypath.machine.budget import Budget
 
 _OVERSHOOT = 1.5
 
@@ -27,7 +27,7 @@ class Lagrangian:
 
     z is the bounded nodes side by side (`Graph.columns`). The first `leading` terms are the
     objective, with multipliers that add up to 1. The others are constraints: terms that are known
-    not to be positive. Together with the knobs this is the whole certificate of a bound.
+    not to be positive. Together with the alphas this is the whole certificate of a bound.
     """
 
     column: np.ndarray  # (rows, terms)
@@ -35,7 +35,7 @@ class Lagrangian:
     limit: np.ndarray  # (rows, terms)
     multiplier: np.ndarray  # (rows, terms) not negative
     scale: np.ndarray  # (rows, terms) how large a multiplier is likely to get
-    knobs: np.ndarray  # (rows, activations side by side)
+    alphas: np.ndarray  # (rows, activations side by side)
     leading: int = field(default=1, kw_only=True)
 
     def __len__(self) -> int:
@@ -50,22 +50,22 @@ class Lagrangian:
 
 
 def side_by_side(graph: Graph, parts: dict[int, np.ndarray], rows: int = 1) -> np.ndarray:
-    """Arrays for each activation, laid out as knobs are."""
+    """Arrays for each activation, laid out as alphas are."""
     blocks = [
-        np.broadcast_to(parts[i], (rows, graph.nodes[i].size)) for i in graph.knobs if i in parts
+        np.broadcast_to(parts[i], (rows, graph.nodes[i].size)) for i in graph.alphas if i in parts
     ]
     return np.concatenate([np.zeros((rows, 0), np.float32), *blocks], 1)
 
 
-def start_knobs(relaxed: Relaxed, rows: int, path: Path = "area") -> np.ndarray:
-    knobs = {index: relaxation.knob(path) for index, relaxation in relaxed.relaxations.items()}
-    return side_by_side(relaxed.graph, knobs, rows)
+def start_alphas(relaxed: Relaxed, rows: int, path: Path = "area") -> np.ndarray:
+    alphas = {index: relaxation.alpha(path) for index, relaxation in relaxed.relaxations.items()}
+    return side_by_side(relaxed.graph, alphas, rows)
 
 
-def objectives(column: np.ndarray, sign: np.ndarray, knobs: np.ndarray) -> Lagrangian:
+def objectives(column: np.ndarray, sign: np.ndarray, alphas: np.ndarray) -> Lagrangian:
     """Rows that each bound one neuron, with a sign, under no constraint."""
     ones = np.ones((len(column), 1), np.float32)
-    return Lagrangian(column[:, None], sign[:, None], np.zeros(ones.shape), ones, ones, knobs)
+    return Lagrangian(column[:, None], sign[:, None], np.zeros(ones.shape), ones, ones, alphas)
 
 
 def conjunction(
@@ -87,7 +87,7 @@ def conjunction(
         limit,
         (np.arange(rows) == best).astype(np.float32),
         np.full((count, rows), 0.5, np.float32),
-        start_knobs(relaxed, count),
+        start_alphas(relaxed, count),
         leading=rows,
     )
 
@@ -100,18 +100,18 @@ def walk(relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray] | None 
     """The backward walk of each row. There is one region a row, or one for all."""
     graph, count = relaxed.graph, len(rows)
     multiplier = rows.multiplier.astype(relaxed.dtype)
-    knobs = {index: rows.knobs[:, part] for index, part in graph.knobs.items()}
+    alphas = {index: rows.alphas[:, part] for index, part in graph.alphas.items()}
     if relaxed.slack is not None:  # what steering produced is not trusted to be in range
         multiplier = np.where(rows.sign == 0, 0, np.maximum(multiplier, 0))
         for index, relaxation in relaxed.relaxations.items():
-            knobs[index] = np.fmin(np.fmax(knobs[index], relaxation.least), relaxation.most)
-    seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype, like=rows.knobs)
-    places = rows.column * count + np.arange(count, like=rows.knobs)[:, None]
+            alphas[index] = np.fmin(np.fmax(alphas[index], relaxation.least), relaxation.most)
+    seeds = np.zeros(_width(graph.columns) * count, relaxed.dtype, like=rows.alphas)
+    places = rows.column * count + np.arange(count, like=rows.alphas)[:, None]
     np.add.at(seeds, places, multiplier * rows.sign)
     seeds = by_columns(seeds.reshape(-1, count).T)
     last = (rows.column * (rows.sign != 0)).max()
     pending = {node: seeds[:, part] for node, part in graph.columns.items() if part.start <= last}
-    coefficients, constant, error = substitute(relaxed, pending, knobs, tape)
+    coefficients, constant, error = substitute(relaxed, pending, alphas, tape)
     if relaxed.slack is not None:
         sizes = np.concatenate([relaxed.magnitudes[node] for node in graph.bounded])[rows.column]
         total = np.where(rows.sign == 0, 0, multiplier * (sizes + np.abs(rows.limit))).sum(1)
@@ -135,10 +135,10 @@ def lower_bounds(relaxed: Relaxed, rows: Lagrangian) -> np.ndarray:
 def relaxed_values(
     relaxed: Relaxed, rows: Lagrangian, tape: dict[int, np.ndarray], point: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Run the relaxed network: the bounded nodes side by side, and the derivatives by the knobs."""
+    """Run the relaxed network: the bounded nodes side by side, and the derivatives by the alphas."""
     graph, values = relaxed.graph, [point]
     z = np.zeros((len(rows), _width(graph.columns)), relaxed.dtype, order="F", like=point)
-    derivatives = np.zeros_like(rows.knobs)
+    derivatives = np.zeros_like(rows.alphas)
     last = (rows.column * (rows.sign != 0)).max()
     for index, node in enumerate(graph.nodes[1:], 1):
         if isinstance(node, Linear):
@@ -149,10 +149,10 @@ def relaxed_values(
                 if part.stop > last:
                     break
         elif isinstance(node, Activation):
-            part, source = graph.knobs[index], values[node.source]
+            part, source = graph.alphas[index], values[node.source]
             a = tape[index] if index in tape else np.zeros_like(derivatives[:, part])
-            value, derivatives[:, part] = relaxed.relaxations[index].push(
-                a, rows.knobs[:, part], source
+            value, derivatives[:, part] = relaxed.relaxations[index].forward(
+                a, rows.alphas[:, part], source
             )
             values.append(value)
     return z, derivatives
@@ -161,7 +161,7 @@ def relaxed_values(
 @dataclass(frozen=True)
 class Schedule:
     steps: int = 20
-    knob_rate: float = 0.3
+    alpha_rate: float = 0.3
     multiplier_rate: float = 0.2
     decay: float = 0.9  # of both rates, at each step
 
@@ -193,7 +193,7 @@ def optimise(
     enough: float | np.ndarray,
     budget: Budget,
 ) -> tuple[Lagrangian, np.ndarray]:
-    """The best knobs and multipliers found, with their estimated bounds.
+    """The best alphas and multipliers found, with their estimated bounds.
 
     `relaxed` is unchecked. A row is left alone once its bound is above `enough`.
     """
@@ -202,14 +202,14 @@ def optimise(
     ranges = [{i: r.least for i, r in relaxed.relaxations.items()}]
     ranges += [{i: r.most for i, r in relaxed.relaxations.items()}]
     least, most = (by_columns(side_by_side(graph, ends, regions)) for ends in ranges)
-    knobs = by_columns(np.clip(start.knobs.astype(np.float32), least, most))
-    start = start.map(lambda array: np.asarray(array, like=knobs))
+    alphas = by_columns(np.clip(start.alphas.astype(np.float32), least, most))
+    start = start.map(lambda array: np.asarray(array, like=alphas))
     limit, multiplier = start.limit.astype(np.float32), start.multiplier.astype(np.float32)
-    rows = replace(start, limit=limit, knobs=knobs, multiplier=multiplier)
-    best = replace(start, knobs=knobs.copy("F"), multiplier=rows.multiplier.copy())
-    bounds = np.full(count, -np.inf, np.float32, like=knobs)
-    enough, active = np.zeros_like(bounds) + enough, np.arange(count, like=knobs)
-    by_knob, by_multiplier = _Adam(knobs), _Adam(rows.multiplier)
+    rows = replace(start, limit=limit, alphas=alphas, multiplier=multiplier)
+    best = replace(start, alphas=alphas.copy("F"), multiplier=rows.multiplier.copy())
+    bounds = np.full(count, -np.inf, np.float32, like=alphas)
+    enough, active = np.zeros_like(bounds) + enough, np.arange(count, like=alphas)
+    by_alpha, by_multiplier = _Adam(alphas), _Adam(rows.multiplier)
     for step in range(1, schedule.steps + 2):
         tape: dict[int, np.ndarray] = {}
         coefficients, constant = linear_form(relaxed, rows, tape)
@@ -220,18 +220,18 @@ def optimise(
         own = active[gained]
         bounds[own], best.multiplier[own] = value[gained], rows.multiplier[gained]
         if len(active) == count:
-            np.copyto(best.knobs, rows.knobs, where=better[:, None])
+            np.copyto(best.alphas, rows.alphas, where=better[:, None])
         else:
-            best.knobs[own] = rows.knobs[gained]
+            best.alphas[own] = rows.alphas[gained]
         going = np.flatnonzero(bounds[active] <= enough[active])
         if step > schedule.steps or not len(going) or budget.expired():
             break
         z, gradient = relaxed_values(relaxed, rows, tape, corner)
         fade = schedule.decay ** (step - 1)
-        move = by_knob.direction(gradient.copy("F"), step, schedule.knob_rate * fade)
-        move += rows.knobs
+        move = by_alpha.direction(gradient.copy("F"), step, schedule.alpha_rate * fade)
+        move += rows.alphas
         np.minimum(np.maximum(move, least, out=move), most, out=move)
-        move -= rows.knobs
+        move -= rows.alphas
         gain, change = row_dot(gradient, move), np.zeros_like(rows.multiplier)
         if rows.column.shape[1] > 1:
             gradient = rows.sign * np.take_along_axis(z, rows.column, 1) - rows.limit
@@ -244,13 +244,13 @@ def optimise(
         missing = np.abs(enough[active] - value)
         damping = np.fmin(1, _OVERSHOOT * missing / np.abs(gain)).astype(np.float32)[:, None]
         move *= damping
-        rows.knobs[...] += move
+        rows.alphas[...] += move
         multiplier = rows.multiplier + damping * change
         multiplier /= np.maximum(multiplier[:, :lead].sum(1, keepdims=True), 1e-6)
         rows = replace(rows, multiplier=multiplier)
         if len(going) < 0.75 * len(active):
-            active, rows = active[going], replace(rows[going], knobs=take_rows(rows.knobs, going))
-            by_knob.keep(going)
+            active, rows = active[going], replace(rows[going], alphas=take_rows(rows.alphas, going))
+            by_alpha.keep(going)
             by_multiplier.keep(going)
             relaxed = relaxed.take(going)
             if regions > 1:

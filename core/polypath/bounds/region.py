@@ -9,7 +9,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.graph import Graph
-from polypath.graph.functions import row_dot
+from polypath.graph.activations.function import row_dot
 
 
 class Interval(NamedTuple):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from polypath import rounding
-from polypath.arrays import by_columns, take_columns, take_rows
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.graph import Activation, Graph, Linear, Relaxation
 from polypath.graph.cone import Origin, cone
+from polypath.kernels import by_columns, take_columns, take_rows
 
-_single = partial(by_columns, dtype=np.float32)
+_as_float32 = partial(by_columns, dtype=np.float32)
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Relaxed:
     magnitudes: list[np.ndarray] = field(default_factory=list)
     slack: list[np.ndarray] | None = field(default_factory=list)
     # How much of a forward bound is not linear in the input. Substituting back can gain no more.
-    doubt: dict[int, np.ndarray] = field(default_factory=dict)
+    nonlinear_radius: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph, region: Box, bounds: Bounds) -> "Relaxed":
@@ -50,7 +50,7 @@ class Relaxed:
         node = self.graph.nodes[index]
         count = len(self.graph.nodes)
         if isinstance(node, Linear):
-            magnitude, slack = node.slack(self.magnitudes, count)
+            magnitude, slack = node.size_and_error(self.magnitudes, count)
             for source, operator in node.terms:
                 if isinstance(self.graph.nodes[source], Linear):
                     slack += operator.absolute(self.slack[source])
@@ -59,7 +59,9 @@ class Relaxed:
             self.relaxations[index] = relaxation = node.function.relax(lower, upper)
             hull = node.function.image(lower.min(0, keepdims=True), upper.max(0, keepdims=True))
             magnitude = Interval(*hull).magnitude
-            slack = relaxation.slack(self.magnitudes[node.source], self.slack[node.source], count)
+            slack = relaxation.rounding_error(
+                self.magnitudes[node.source], self.slack[node.source], count
+            )
         else:
             magnitude, slack = self.region.magnitude, np.zeros(node.size, self.dtype)
         self.magnitudes.append(magnitude)
@@ -102,15 +104,15 @@ class Relaxed:
 
     def unchecked(self) -> "Relaxed":
         """A float32 copy that ignores rounding, for choosing slopes, multipliers and branches."""
-        relaxations = {index: part.map(_single) for index, part in self.relaxations.items()}
-        return Relaxed(self.graph.single, self.region.map(_single), {}, relaxations, [], None)
+        relaxations = {index: part.map(_as_float32) for index, part in self.relaxations.items()}
+        return Relaxed(self.graph.float32, self.region.map(_as_float32), {}, relaxations, [], None)
 
     @classmethod
     def steering(cls, graph: Graph, region: Box, bounds: Bounds) -> "Relaxed":
         """What `Relaxed.of(...).unchecked()` gives, but sooner."""
-        bounds = {node: interval.map(_single) for node, interval in bounds.items()}
+        bounds = {node: interval.map(_as_float32) for node, interval in bounds.items()}
         relaxations = {i: n.function.relax(*bounds[n.source]) for i, n in graph.activations.items()}
-        return cls(graph.single, region.map(_single), bounds, relaxations, [], None)
+        return cls(graph.float32, region.map(_as_float32), bounds, relaxations, [], None)
 
     def cone(self, target: int, neurons: np.ndarray) -> tuple["Relaxed", Origin]:
         """The part that these neurons depend on, less what is zero all over the batch."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.arrays import on_device
-from polypath.bounds.backward import path_knobs, substitute_neurons
+from polypath.bounds.backward import path_alphas, substitute_neurons
 from polypath.bounds.region import Interval
 from polypath.bounds.relaxed import Relaxed
-from polypath.graph.functions import Path
-from polypath.resources import Budget
+from polypath.graph.activations.function import Path
+from polypath.kernels import on_device
+from polypath.machine.budget import Budget
 
 _CACHE_BYTES = 1 << 18  # of one array of coefficients, so that a few fit in the L2 cache
 _LOCAL_NEURONS = 128  # bounded together in one cone
@@ -111,7 +111,7 @@ def path_bounds(
     relaxed: Relaxed, node: int, neurons: np.ndarray, paths: Sequence[Path]
 ) -> np.ndarray:
     """(paths, 2, rows) lower bounds on each neuron and on its negation."""
-    walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_knobs(relaxed, paths))
+    walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_alphas(relaxed, paths))
     return relaxed.region.minimum(*walk.at_input(relaxed, (len(paths), 2, len(neurons))))
 
 

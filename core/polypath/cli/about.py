@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 import typer
 
-from polypath.api import installed_plugins
-from polypath.chain import read_chain
+from polypath.engine.chain import read_chain
 from polypath.model.files import read_model
 from polypath.model.lowering import describe, needed_nodes, operator_name, unsupported_nodes
 from polypath.options import defaults
+from polypath.plugin.registry import installed_plugins
 from polypath_specs import InputError
 from polypath_specs.declarations import ELEMENT_TYPES
 from polypath_specs.files import blaming

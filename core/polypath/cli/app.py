@@ -10,9 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from polypath.api import installed_plugins
 from polypath.machine.worker import leave
-from polypath.registry import Entry, PluginError
+from polypath.plugin.registry import Entry, PluginError, installed_plugins
 from polypath.version import __version__
 from polypath_specs import InputError
 

@@ -68,12 +68,13 @@ def bench(
 
     Exits with 1 if a verdict contradicts an expected.csv, and with 2 if every instance fails.
     """
-    from polypath.api import installed_plugins, machine_budget
     from polypath.bench.earlier import Redo, take_stock
     from polypath.bench.instances import choose, read_instances
     from polypath.bench.results import Results
     from polypath.bench.runs import Settings, run_instances
-    from polypath.chain import read_chain
+    from polypath.engine.chain import read_chain
+    from polypath.machine.budget import machine_budget
+    from polypath.plugin.registry import installed_plugins
 
     if cluster and jobs:
         raise InputError("--jobs", "on a cluster, each of Dask's threads runs one instance")

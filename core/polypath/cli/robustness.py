@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import polypath
+from polypath.cli.measures import measure_command
 from polypath.cli.options import Chain, Norm
-from polypath.cli.studies import study_command
 from polypath.cli.verify import named_networks
 from polypath_specs import InputError
 
@@ -17,7 +17,7 @@ _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="For each input
 _Precision = Annotated[float, typer.Option(metavar="STEP", help="Of what is proved.")]
 
 
-@study_command
+@measure_command
 def radius(
     models: _Models,
     norm: Norm = "inf",
@@ -42,7 +42,7 @@ def radius(
     return polypath.radius(models, precision=precision, **shared)
 
 
-@study_command
+@measure_command
 def bounds(
     models: Annotated[list[str], typer.Argument(metavar="[NAME=]MODEL...")],
     query: Annotated[
@@ -77,7 +77,7 @@ def bounds(
     return findings
 
 
-@study_command
+@measure_command
 def clever(
     models: _Models,
     norm: Norm = "inf",
@@ -102,7 +102,7 @@ def clever(
     )
 
 
-@study_command
+@measure_command
 def lipschitz(
     models: _Models,
     norm: Norm = "inf",
@@ -120,7 +120,7 @@ def lipschitz(
     return polypath.lipschitz(models, epsilon=epsilon, **shared)
 
 
-@study_command
+@measure_command
 def context(
     models: _Models,
     perturbation: Annotated[

@@ -13,11 +13,11 @@ from typing import Annotated
 import typer
 
 from polypath import api
-from polypath.chain import Progress
 from polypath.cli.options import Arithmetic, Chain, Cores, Device, NnetUnits
+from polypath.engine.chain import Progress
+from polypath.engine.result import Result, StageReport
 from polypath.model.schema import to_tensor
-from polypath.result import Result, StageReport
-from polypath.verification import Record
+from polypath.verification.record import Record
 from polypath.version import STARTED
 from polypath_specs import InputError
 from polypath_specs.files import blaming, replacing

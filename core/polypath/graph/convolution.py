@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from polypath.arrays import breadth, constant
 from polypath.graph.operators import COPY_COST, Dense, Entries, Operator, distinct, renumbering
+from polypath.kernels import breadth, constant
 
 _CACHE = 1 << 16  # numbers gathered at a time
 

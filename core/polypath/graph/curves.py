@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polypath.graph.curve import Curve
+from polypath.graph.activations.curve import Curve
 
 
 def bell(z: np.ndarray) -> np.ndarray:

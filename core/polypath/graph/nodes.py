@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from polypath import rounding
-from polypath.graph.functions import Function
+from polypath.graph.activations.function import Function
 from polypath.graph.operators import COPY_COST, Operator, Sparse
 
 NEURON_COST = 4 * COPY_COST  # the elementwise work on one neuron in one pass, in multiply-adds
@@ -69,30 +69,32 @@ class Linear:
             total += part
         return total
 
-    def slack(self, magnitudes: Values, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    def size_and_error(self, magnitudes: Values, nodes: int) -> tuple[np.ndarray, np.ndarray]:
         """A bound on the node's size, and on the error of passing through it in either direction.
 
         `magnitudes` bound the sizes of earlier nodes, and `nodes` how often any is accumulated.
         """
-        if nodes not in self._slack_terms:
+        if nodes not in self._error_terms:
             dtype, bias = self.bias.dtype, np.abs(self.bias)
             fan = sum(operator.fan for _, operator in self.terms) + nodes
             fixed = rounding.gamma(self.size + fan, dtype) * (bias + self.error) + self.error
             fixed += fan * rounding.underflow(dtype)
-            self._slack_terms[nodes] = rounding.gamma(fan, dtype) + 2 * self.drift, fixed, bias
-        factor, fixed, bias = self._slack_terms[nodes]
+            self._error_terms[nodes] = rounding.gamma(fan, dtype) + 2 * self.drift, fixed, bias
+        factor, fixed, bias = self._error_terms[nodes]
         products = self.combine(magnitudes, absolute=True)
-        slack = factor * products + fixed
+        error = factor * products + fixed
         if self.ceiling < np.inf:
-            slack[products + bias + slack > self.ceiling] = np.inf
-        return products + bias + slack, slack
+            error[products + bias + error > self.ceiling] = np.inf
+        return products + bias + error, error
+
+    slack = size_and_error  # the name that plugins of API version 1 may use too
 
     @cached_property
-    def _slack_terms(self) -> dict[int, tuple[float, np.ndarray, np.ndarray]]:
+    def _error_terms(self) -> dict[int, tuple[float, np.ndarray, np.ndarray]]:
         return {}
 
     @cached_property
-    def single(self) -> "Linear":
+    def float32(self) -> "Linear":
         """In float32, with what the conversion loses added to `error` and `drift`."""
 
         def cast(weights: np.ndarray) -> np.ndarray:
@@ -158,6 +160,14 @@ class Graph:
             functions.setdefault(node.source, []).append(node.function)
         return functions
 
+    @property
+    def is_piecewise_linear(self) -> bool:
+        return all(node.function.has_phases for node in self.activations.values())
+
+    def stable_above(self, node: int) -> float:
+        """A neuron of this node gains nothing from a bound on it, or its negation, above this."""
+        return max((f.stable_above for f in self.functions.get(node, ())), default=np.inf)
+
     @cached_property
     def bounded(self) -> list[int]:
         """The nodes that carry bounds: those that feed activations, and the output.
@@ -178,7 +188,7 @@ class Graph:
         return self._side_by_side(self.bounded)
 
     @cached_property
-    def knobs(self) -> dict[int, slice]:
+    def alphas(self) -> dict[int, slice]:
         """The same for the activations."""
         return self._side_by_side(list(self.activations))
 
@@ -197,9 +207,9 @@ class Graph:
         ]
 
     @cached_property
-    def single(self) -> "Graph":
+    def float32(self) -> "Graph":
         """The graph in float32, which is twice as fast and has larger error terms."""
-        return Graph([node.single if isinstance(node, Linear) else node for node in self.nodes])
+        return Graph([node.float32 if isinstance(node, Linear) else node for node in self.nodes])
 
     def then(self, other: "Graph") -> "Graph":
         """This graph's output as the other's input."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.arrays import constant, on_device, take_columns
+from polypath.kernels import constant, on_device, take_columns
 
 COPY_COST = 15  # moving one number takes about as long as this many multiply-adds in BLAS
 

@@ -10,11 +10,11 @@ import itertools
 import numpy as np
 
 from polypath import rounding
-from polypath.graph.fan import Fan
-from polypath.graph.functions import Function
+from polypath.graph.activations.function import Function
+from polypath.graph.activations.line_family import LineFamily
+from polypath.graph.activations.relu import RELU
 from polypath.graph.nodes import Activation, Graph, Linear, Node, renumbered
 from polypath.graph.operators import Sparse
-from polypath.graph.relu import RELU
 
 
 class ReluDifference(Function):
@@ -37,17 +37,17 @@ class ReluDifference(Function):
         most = rounding.up(RELU.value(wu) - RELU.value(z))
         return np.fmax(least, np.minimum(d, 0)), np.fmin(most, np.maximum(du, 0))
 
-    def relax(self, lower: np.ndarray, upper: np.ndarray) -> Fan:
+    def relax(self, lower: np.ndarray, upper: np.ndarray) -> LineFamily:
         """On each side: a line in d, a line from the two triangles, and the better one between."""
         lower, upper = (np.stack(np.split(end, 3, -1)) for end in (lower, upper))
         triangles, centre = RELU.relax(lower, upper), lower / 2 + upper / 2
-        knob, _, chord, offset = triangles.lines(triangles.knob("area"))
+        alpha, _, chord, offset = triangles.lines(triangles.alpha("area"))
         flipped, zero = RELU.relax(-upper[2], -lower[2]), np.zeros_like(offset[0])
         # min(d, 0) = -relu(-d) <= relu(w) - relu(z) <= relu(d)
         slopes = np.array(
             [
-                [[zero, zero, flipped.slope], [-chord[0], knob[1], zero]],
-                [[zero, zero, chord[2]], [-knob[0], chord[1], zero]],
+                [[zero, zero, flipped.slope], [-chord[0], alpha[1], zero]],
+                [[zero, zero, chord[2]], [-alpha[0], chord[1], zero]],
             ]
         )
         offsets = np.array([[-flipped.offset, -offset[0]], [offset[2], offset[1]]])
@@ -56,7 +56,7 @@ class ReluDifference(Function):
         slopes = np.insert(
             slopes, 1, np.where(by_difference[:, None], slopes[:, 0], slopes[:, 1]), 1
         )
-        return Fan.of(
+        return LineFamily.of(
             slopes,
             np.insert(offsets, 1, np.where(by_difference, offsets[:, 0], offsets[:, 1]), 1),
             centre,
@@ -79,7 +79,9 @@ def _partners(graph: Graph, points: np.ndarray) -> dict[int, int]:
     """For each ReLU layer that nearly repeats an earlier one at these points, that one."""
     values, partners = graph.evaluate(points), {}
     layers = [
-        (i, values[node.source]) for i, node in graph.activations.items() if node.function is RELU
+        (i, values[node.source])
+        for i, node in graph.activations.items()
+        if node.function.has_phases
     ]
     for (first, z), (second, w) in itertools.combinations(layers, 2):
         alike = z.shape == w.shape and np.abs(w - z).mean() < 0.5 * z.std(0).mean()

@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar
 
-from polypath.arrays import HOST, open_device
+from polypath.kernels import HOST, open_device
+from polypath.machine.budget import Budget
 from polypath.machine.capacity import confined
 from polypath.machine.channel import readable
 from polypath.machine.jobs import GRACE, JobWorker, Lost
 from polypath.machine.worker import HAS_WORKERS, can_fork, is_worker
-from polypath.resources import Budget
 from polypath_specs import InputError
 
 Outcome = TypeVar("Outcome")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from polypath.graph import Activation, Dense, Graph, Input, Linear, Node, Sparse
-from polypath.graph.guard import Guard
+from polypath.graph.activations.guard import Guard
 from polypath.graph.nodes import renumbered
 from polypath.model.expressions import exactly
 

@@ -24,9 +24,9 @@ from polypath.graph import (
     Operator,
     Sparse,
 )
+from polypath.graph.activations.guard import FINITE
+from polypath.graph.activations.product import PRODUCT
 from polypath.graph.curves import power
-from polypath.graph.guard import FINITE
-from polypath.graph.product import PRODUCT
 from polypath.model import expressions
 from polypath.model.expressions import exactly
 from polypath.model.node_store import NodeStore
@@ -321,7 +321,7 @@ class Tensor(NumpyApi):
         """An elementwise function of one operand."""
         used, index = np.unique(self.index, return_inverse=True)
         expression = Tensor(self.builder, self.expression, used).flat()
-        if function.is_exact and function is not RELU and not expression.error.any():
+        if function.is_step and not expression.error.any():
             # Error terms would blur a constant that sits right on a jump, so those are folded.
             fixed = (
                 expression.combine(

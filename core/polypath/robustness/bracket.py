@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from polypath.chain import Limits, Step, run_chain
-from polypath.problem import Problem
-from polypath.resources import Budget
-from polypath.result import Variable, Verdict
-from polypath.task import DomainStage, Task
+from polypath.engine.chain import Limits, Step, run_chain
+from polypath.engine.problem import Problem
+from polypath.engine.result import Variable, Verdict
+from polypath.engine.task import DomainStage, Task
+from polypath.machine.budget import Budget
 
 # The question whether any of some rivals wins, on perturbations from one size to another. Smaller
 # ones may be included. Its witnesses are what `sized` makes.

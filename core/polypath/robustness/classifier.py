@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polypath import rounding
-from polypath.api import installed_plugins
 from polypath.bounds import Box
 from polypath.data import Picture, Source
 from polypath.data.layout import Shape, as_option, fits, open_shapes, squeezed
@@ -21,7 +20,7 @@ from polypath.model.lowering import lower
 from polypath.model.runtime import Runtime
 from polypath.model.schema import proto, to_tensor
 from polypath.model.tensor import Builder, Tensor
-from polypath.registry import Registry
+from polypath.plugin.registry import Registry, installed_plugins
 from polypath_specs import InputError
 
 

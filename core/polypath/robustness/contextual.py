@@ -10,20 +10,20 @@ from typing import Any, ClassVar, Protocol, Unpack
 import numpy as np
 
 from polypath.bounds import Box
-from polypath.chain import ChainSpec, Step
 from polypath.data import Dataset, Inputs, Picture
+from polypath.engine.chain import ChainSpec, Step
+from polypath.engine.problem import Problem
+from polypath.engine.result import Variable
 from polypath.graph import Graph
+from polypath.machine.budget import Budget
 from polypath.model.tensor import Builder
-from polypath.problem import Problem
-from polypath.resources import Budget
-from polypath.result import Variable
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, registry_of, steps_of
+from polypath.robustness.measuring import measure_all
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import finite
-from polypath.robustness.study import study
 from polypath_specs import InputError
 
 
@@ -189,6 +189,6 @@ def context(
     start = time.monotonic()
     prepared, findings = prepare(model, inputs, options), []
     for search in searches:
-        findings += study(search, prepared, options, timeout, start)
+        findings += measure_all(search, prepared, options, timeout, start)
         start = time.monotonic()
     return findings

@@ -10,17 +10,17 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds import Batch, Bounds, Box, Domain, propagate
 from polypath.bounds.ball import dual_norm
-from polypath.chain import ChainSpec
 from polypath.data import Inputs
+from polypath.engine.chain import ChainSpec
+from polypath.engine.task import DomainStage, checked_bound
 from polypath.graph import Activation, Graph, Linear, Operator
-from polypath.resources import Budget
+from polypath.machine.budget import Budget
 from polypath.robustness.classifier import Case
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
+from polypath.robustness.measuring import measure_all
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import study
-from polypath.task import DomainStage, checked_bound
 
 
 def gradient_sizes(graph: Graph, bounds: Bounds) -> np.ndarray:
@@ -123,6 +123,6 @@ def lipschitz(
     domains = [stage.domain for stage in stages if isinstance(stage, DomainStage)]
     require(bool(domains), "chain", "at least one domain", chain)
     settings = {"norm": norm_name(norm), "target": target, "epsilon": epsilon}
-    return study(
+    return measure_all(
         _FastLip(settings, domains), prepare(model, inputs, options), options, timeout, start
     )

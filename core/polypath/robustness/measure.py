@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from polypath.api import installed_plugins, numerics
-from polypath.chain import ChainSpec, Step, read_chain
 from polypath.data import Dataset
-from polypath.executors import Lost
-from polypath.registry import Registry
-from polypath.resources import Budget
+from polypath.engine.chain import ChainSpec, Step, read_chain
+from polypath.machine.budget import Budget
+from polypath.machine.executors import Lost
+from polypath.machine.numerics import numerics
+from polypath.plugin.registry import Registry, installed_plugins
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.preparation import Options, require

@@ -12,7 +12,7 @@ from polypath.data.layout import Shape, own_shape
 from polypath.model.files import Model
 from polypath.model.nnet import NnetUnits
 from polypath.model.sources import ModelSource, as_model, is_module
-from polypath.registry import Registry
+from polypath.plugin.registry import Registry
 from polypath.robustness.classifier import Classifier, input_shape, normalising
 from polypath_specs import InputError
 

@@ -11,18 +11,18 @@ import numpy as np
 from polypath import rounding
 from polypath.bounds import Box
 from polypath.bounds.ball import neighbourhood
-from polypath.chain import ChainSpec, Step
 from polypath.data import Inputs
-from polypath.problem import Problem
-from polypath.resources import Budget
-from polypath.result import Variable
+from polypath.engine.chain import ChainSpec, Step
+from polypath.engine.problem import Problem
+from polypath.engine.result import Variable
+from polypath.machine.budget import Budget
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case
 from polypath.robustness.export import export_instances
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
+from polypath.robustness.measuring import measure_all
 from polypath.robustness.preparation import Models, Options, prepare, require
-from polypath.robustness.study import study
 from polypath_specs.files import FilePath
 
 Norm = Literal["inf", "2", "1"]
@@ -178,7 +178,7 @@ def radius(
     search = _Search(
         settings, float(precision), steps_of(ATTACK, options), steps_of(chain, options)
     )
-    return study(search, prepare(model, inputs, options), options, timeout, start)
+    return measure_all(search, prepare(model, inputs, options), options, timeout, start)
 
 
 def certify(
@@ -209,4 +209,4 @@ def certify(
             decide.check(*pair)
         export_instances(export, prepared, epsilon, options.get("clip"), target, timeout or 300)
         start = time.monotonic()  # writing files is no part of deciding
-    return study(decide, prepared, options, timeout, start)
+    return measure_all(decide, prepared, options, timeout, start)

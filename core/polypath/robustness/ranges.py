@@ -10,21 +10,23 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from polypath.api import has_own_plugins, installed_plugins, machine_budget, numerics
-from polypath.arrays import HOST
-from polypath.binding import bind
+from polypath.api import has_own_plugins
 from polypath.bounds import Box, propagate
-from polypath.chain import ChainSpec, Step, run_chain
-from polypath.compiler import compile_disjuncts
+from polypath.compile.binding import bind
+from polypath.compile.compiler import compile_disjuncts
+from polypath.compile.loading import Networks, QuerySource
 from polypath.data import Inputs
+from polypath.engine.chain import ChainSpec, Step, run_chain
+from polypath.engine.problem import Problem
+from polypath.engine.result import Variable
+from polypath.engine.task import DomainStage, Task
 from polypath.graph import Graph
-from polypath.loading import Networks, QuerySource
+from polypath.kernels import HOST
+from polypath.machine.budget import Budget, machine_budget
 from polypath.machine.news import listening, tell
+from polypath.machine.numerics import numerics
 from polypath.model.files import Model
-from polypath.problem import Problem
-from polypath.registry import Registry
-from polypath.resources import Budget
-from polypath.result import Variable
+from polypath.plugin.registry import Registry, installed_plugins
 from polypath.robustness.classifier import Case, signed_sums
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import (
@@ -36,11 +38,10 @@ from polypath.robustness.measure import (
     note_on,
     steps_of,
 )
+from polypath.robustness.measuring import measure_all
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import around, norm_name
-from polypath.robustness.study import study
-from polypath.task import DomainStage, Task
-from polypath.verification import call_on_models
+from polypath.verification.record import call_on_models
 from polypath_specs import Disjuncts, InputError, Query, normal_form
 from polypath_specs.normal_form import Form, signed
 
@@ -177,7 +178,7 @@ def input_bounds(
     require(0 <= epsilon < math.inf, "epsilon", "0 or more", epsilon)
     settings = {"chain": _chain_name(chain), "norm": norm_name(norm), "epsilon": float(epsilon)}
     measure = _Around(settings, steps_of(chain, options))
-    return study(measure, prepare(model, inputs, options), options, timeout, start)
+    return measure_all(measure, prepare(model, inputs, options), options, timeout, start)
 
 
 def query_bounds(

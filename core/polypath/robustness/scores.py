@@ -9,18 +9,18 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from polypath.bounds.ball import dual_norm
-from polypath.chain import Step
 from polypath.data import Dataset, Inputs
+from polypath.engine.chain import Step
 from polypath.graph import Graph
-from polypath.resources import Budget
+from polypath.machine.budget import Budget
 from polypath.robustness import weibull
 from polypath.robustness.bracket import Bracket
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import Fields, Keep, Measure, steps_of, winner
+from polypath.robustness.measuring import measure_all
 from polypath.robustness.preparation import Models, Options, prepare, require
 from polypath.robustness.radii import ATTACK, Distances, finite, norm_name
-from polypath.robustness.study import study
 from polypath.robustness.transforms import Transform, read_transform
 
 _RADII = {"inf": 0.1, "2": 3.0, "1": 30.0}  # the authors', for pixels from 0 to 1
@@ -116,7 +116,7 @@ class _Estimate(Measure):
         graph, norm, total = case.margins, self.settings["norm"], self.batches * self.samples
         step = max(8, _NUMBERS // (graph.outputs * max(node.size for node in graph.nodes)))
         counts = [min(step, total - start) for start in range(0, total, step)]
-        centre, single = case.point.astype(np.float32), graph.single
+        centre, single = case.point.astype(np.float32), graph.float32
 
         def sizes(piece: tuple[int, int]) -> np.ndarray:
             random = np.random.default_rng([self.seed, piece[0]])
@@ -209,4 +209,4 @@ def clever(
     attack = steps_of(ATTACK, options)
     measure = _Estimate(settings, batches, samples, seed, change, attack, callable(transform))
     prepared = prepare(model, inputs, options)
-    return study(measure, prepared, options)
+    return measure_all(measure, prepared, options)

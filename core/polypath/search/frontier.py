@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from polypath.arrays import breadth, is_out_of_memory
-from polypath.resources import Budget
+from polypath.kernels import breadth, is_out_of_memory
+from polypath.machine.budget import Budget
 
 # Arrays with one row for each sub-problem. "disjunct" (count, any) lists the disjuncts still open
 # in it, perhaps repeated. Other arrays too may differ from frontier to frontier in the length of

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from polypath.arrays import HOST
+from polypath.engine.task import Task
+from polypath.kernels import HOST
+from polypath.machine.budget import OutOfTime
 from polypath.machine.worker import can_fork
-from polypath.resources import OutOfTime
 from polypath.search.frontier import Search
-from polypath.task import Task
 
 _ALONE_SECONDS = 0.06  # a shorter search does not repay starting workers
 _DEVICE_LEAST = 96  # open sub-problems; fewer would leave a device waiting for Python

@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
+from polypath.machine.budget import Budget, OutOfTime
 from polypath.machine.capacity import confined
 from polypath.machine.channel import Channel, readable
 from polypath.machine.worker import Worker
-from polypath.resources import Budget, OutOfTime
 from polypath.search.frontier import Search
 
 _REPORT_SECONDS = 0.03

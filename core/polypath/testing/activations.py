@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from polypath import rounding
-from polypath.api import numerics
 from polypath.graph import Curve
+from polypath.machine.numerics import numerics
 from polypath.model.files import Model
 from polypath.model.runtime import Runtime
 from polypath.model.schema import value_info
@@ -84,9 +84,9 @@ def _check_bounds(
     relaxation = curve.relax(lower, upper)
     slope, low, high = relaxation.band(lower, upper)
     pairs = {"image": curve.image(lower, upper), "band": (slope * z + low, slope * z + high)}
-    for knob in (0, 0.5, 1):
-        lines = relaxation.lines(relaxation.least + knob)
-        pairs[f"lines at {knob}"] = (lines[0] * z + lines[1], lines[2] * z + lines[3])
+    for alpha in (0, 0.5, 1):
+        lines = relaxation.lines(relaxation.least + alpha)
+        pairs[f"lines at {alpha}"] = (lines[0] * z + lines[1], lines[2] * z + lines[3])
     for name, (below, above) in pairs.items():
         undefined = np.isnan(f) & (np.isfinite(below) | np.isfinite(above))
         _assert_none((f < below) | (f > above) | undefined, curve, name, lower, upper)

@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from polypath.api import numerics
 from polypath.bounds import Batch, Box, Domain, Estimate, Interval, propagate
+from polypath.engine.task import checked_bound
 from polypath.graph import RELU, Activation, Convolution, Function, Graph, Linear
-from polypath.graph.product import PRODUCT
+from polypath.graph.activations.product import PRODUCT
+from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder, Tensor, concatenate
-from polypath.task import checked_bound
 
 _SAMPLES = 300  # executions in each box, in float64
 _rational = np.vectorize(lambda number: Fraction(float(number)), otypes=[object])
@@ -73,7 +73,7 @@ def check_domain(
         points = np.clip(centre + steps * radius, *ends)
         narrowest = int(radius.sum(1).argmin())
         exact = _exact_values(graph, points[0, narrowest], random)
-        for own, dtype in [(graph, np.float64), (graph.single, np.float32)][: 1 + single]:
+        for own, dtype in [(graph, np.float64), (graph.float32, np.float32)][: 1 + single]:
             with numerics():
                 region = Box(*ends.outwards(dtype))
                 known = propagate(own, region, {}).bounds if number % 2 else {}

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from polypath.api import installed_plugins, numerics
 from polypath.bounds import Box, Interval, linear_bounds, propagate
 from polypath.graph import Graph
+from polypath.machine.numerics import numerics
 from polypath.model.files import Model, checked_model
 from polypath.model.lowering import Lowering, lower
 from polypath.model.runtime import Runtime
 from polypath.model.schema import proto
 from polypath.model.tensor import Builder, concatenate
-from polypath.registry import Registry
+from polypath.plugin.registry import Registry, installed_plugins
 
 # Inputs are drawn from centre +- spread: ordinary, positive, tiny, wide, huge and cancelling ones.
 _RANGES = ((0, 2), (1.5, 1), (0, 1e-4), (0, 30), (0, 1e4), (0, 1e18), (1000, 1), (-1000, 1))

@@ -9,7 +9,7 @@ import numpy as np
 from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.numpy_api import matmul, raised, tensors
 from polypath.model.tensor import Tensor, Value
-from polypath_plugins.activations import SIGMOID, SILU, TRUNCATE
+from polypath_plugins.lowerings.activations import SIGMOID, SILU, TRUNCATE
 from polypath_plugins.lowerings.common import by_channel, single
 
 

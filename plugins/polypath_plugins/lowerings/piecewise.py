@@ -9,7 +9,7 @@ from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.numpy_api import absolute, maximum, minimum, tensors, where
 from polypath.model.schema import dtype_of
 from polypath.model.tensor import Tensor, Value
-from polypath_plugins.activations import NONZERO, POSITIVE, TRUNCATE
+from polypath_plugins.lowerings.activations import NONZERO, POSITIVE, TRUNCATE
 from polypath_plugins.lowerings.common import single
 
 

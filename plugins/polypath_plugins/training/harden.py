@@ -45,8 +45,8 @@ def harden(
 ) -> None:
     """Train with federated defensive distillation, and audit the result."""
     start()
-    from polypath.api import machine_budget
-    from polypath.executors import Lost, one_core_each
+    from polypath.machine.budget import machine_budget
+    from polypath.machine.executors import Lost, one_core_each
     from polypath.report import check_report
     from polypath_plugins.training import hardening
     from polypath_plugins.training.distillation import Training

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polypath
 from polypath import InputError
+from polypath.machine.budget import Budget
 from polypath.report import Chart, Page, Series, Table, percent
 from polypath.report.robustness import add_findings
-from polypath.resources import Budget
 from polypath.robustness.radii import Decision
 from polypath_plugins.training.distillation import Training, distil, read_checkpoint, train
 from polypath_plugins.training.examples import Examples

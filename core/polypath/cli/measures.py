@@ -1,0 +1,136 @@
+"""What the commands on data sets share: their options, and how their findings are shown."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from polypath.cli.options import (
+    Clip,
+    Cluster,
+    Cores,
+    Device,
+    Header,
+    Inputs,
+    Labels,
+    Limit,
+    NnetUnits,
+    Report,
+    Shape,
+    White,
+    numbers,
+)
+from polypath.cli.progress import Counter
+from polypath_specs import InputError
+from polypath_specs.files import new_folder
+
+_Numbers = Annotated[
+    str | None,
+    typer.Option(
+        metavar="X[,Y,Z]", help="The model gets (input - mean) / std. One, or one for each channel."
+    ),
+]
+
+
+def measure_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None]:
+    """Adds the shared options. `measure` gets them as keywords, and returns its findings."""
+
+    def command(
+        *,
+        inputs: Inputs = [],  # noqa: B006
+        labels: Labels = None,
+        header: Header = None,
+        shape: Shape = None,
+        argmin: Annotated[bool, typer.Option("--argmin", help="The least output wins.")] = False,
+        clip: Clip = None,
+        white: White = None,
+        mean: _Numbers = None,
+        std: _Numbers = None,
+        limit: Limit = None,
+        nnet_units: NnetUnits = None,
+        cores: Cores = None,
+        device: Device = "cpu",
+        cluster: Cluster = None,
+        as_json: Annotated[bool, typer.Option("--json", help="One object a line.")] = False,
+        report: Report = None,
+        counterexamples: Annotated[
+            Path | None, typer.Option(metavar="DIR", help="Save them, as .npy and .png.")
+        ] = None,
+        **own: Any,
+    ) -> None:
+        from polypath.report import check_report
+
+        if not inputs and not own.get("query"):
+            raise InputError("--inputs", "this option is required")
+        if report:
+            check_report(report)
+        own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
+        own |= {"header": header, "white": white, "shape": shape and numbers("--shape", shape)}
+        own |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
+        own |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
+        with Counter("inputs") as counter:
+            printer = _Printer(counter, as_json, counterexamples)
+            findings = measure(inputs=inputs, progress=printer, **own)
+        printer.finish(findings)
+        if report:
+            from polypath.report.robustness import write_report
+
+            write_report(report, findings)
+
+    listed = [*inspect.signature(measure).parameters.values()][:-1]
+    listed += [*inspect.signature(command).parameters.values()][:-1]
+    hints = measure.__annotations__ | command.__annotations__
+    functools.update_wrapper(command, measure)
+    command.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
+    command.__annotations__ = hints
+    return command
+
+
+class _Printer:
+    """Prints each finding as soon as it is known, so that an interrupted run loses nothing."""
+
+    def __init__(self, counter: Counter, as_json: bool, folder: Path | None) -> None:
+        self.counter, self.as_json, self.folder = counter, as_json, folder and new_folder(folder)
+        self.titles: list[str] = []
+
+    def __call__(self, finding: Any, done: int, total: int) -> None:
+        from polypath.report import findings as tables
+        from polypath.report.table import aligned, printable
+        from polypath.robustness.export import save_counterexample
+
+        self.counter.clear()
+        is_row = not hasattr(finding, "outputs")
+        title = f"{tables.subject(finding)}: {finding.model}" if is_row else ""
+        self.titles += [title] * (is_new := title not in self.titles)
+        saved = None
+        if self.folder:
+            name = f"{finding.index}" + f"_{len(self.titles)}" * (len(self.titles) > 1)
+            saved = save_counterexample(finding, self.folder / name)
+        if self.as_json:
+            file = {"counterexample": saved and str(saved)} if self.folder else {}
+            print(json.dumps(finding.as_json() | file), flush=True)
+        elif is_row:
+            cells = tables.row(finding)
+            widths = [5 if name == "input" else 13 if name == "verdict" else 9 for name in cells]
+            is_text = [name in ("verdict", "note") for name in cells]
+            if is_new:
+                print("\n" * (len(self.titles) > 1) + printable(title))
+                print(aligned(list(cells), widths, is_text))
+            print(aligned(list(cells.values()), widths, is_text), flush=True)
+        self.counter.show(done, total)
+
+    def finish(self, findings: Sequence[Any]) -> None:
+        from polypath.report import findings as tables
+        from polypath.robustness.accuracy import grouped
+
+        if self.as_json:
+            return
+        if hasattr(findings[0], "outputs"):
+            regions = grouped(findings, lambda finding: (finding.model, finding.input))
+            print(*map(tables.ranges, regions.values()), sep="\n\n")
+        else:
+            print("".join(f"\n{table}\n" for table in tables.summaries(findings)), end="")

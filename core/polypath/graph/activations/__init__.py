@@ -1,0 +1,1 @@
+"""The non-linear functions, and the lines that bound them."""

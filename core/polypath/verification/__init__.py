@@ -1,0 +1,1 @@
+"""One query from end to end: compiling it, deciding it, and checking the answer."""

@@ -1,0 +1,159 @@
+"""One query on its way through a worker, and what is known of it at any moment."""
+
+import functools
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from polypath.compile.loading import Networks, QuerySource, load_models
+from polypath.engine.chain import Progress
+from polypath.engine.result import Result, StageReport, Verdict
+from polypath.kernels import HOST
+from polypath.machine.budget import Budget
+from polypath.machine.calls import call, calls_stay_here
+from polypath.machine.jobs import Lost
+from polypath.machine.news import tell
+from polypath.machine.worker import can_fork
+from polypath.model.files import Model
+from polypath.model.nnet import NnetUnits
+from polypath.model.sources import is_module
+from polypath_specs import Query, read_query
+
+Outcome = TypeVar("Outcome")
+Work = Callable[[Query, dict[str | None, Model]], Outcome]
+
+_NOTE_SECONDS = 0.05  # between two notes that only the record hears
+_SMALL_WEIGHTS, _SMALL_LAYERS = 1 << 20, 50  # within both, an export takes under a second
+
+
+@dataclass(frozen=True)
+class QueryRead:
+    """The first news of any work on a query."""
+
+    version: str
+    tensors: tuple[str, ...]  # the names that it declares
+
+
+def call_on_models(
+    work: Work[Outcome],
+    query: QuerySource,
+    network: Networks,
+    nnet_units: NnetUnits | None,
+    budget: Budget,
+    here: bool,
+) -> Outcome | Lost:
+    """Read a query and its models and do some work on them, all in a worker and within the budget.
+
+    A PyTorch module is the user's live code, which only a new fork has as it is now. One that is
+    small is exported sooner in this process, as is any where there can be no fork.
+    """
+    sources = network.values() if isinstance(network, Mapping) else [network]
+    modules = [] if here or calls_stay_here() else list(filter(is_module, sources))
+    if any(map(_is_large, modules)) and can_fork(budget.device != HOST or _has_opened_gpu()):
+        import torch
+
+        def in_fork() -> Outcome:
+            torch.set_num_threads(1)  # a fork would wait for OpenMP threads that it does not have
+            return _load_and_work(work, query, network, nnet_units)
+
+        return call(in_fork, budget)
+    if modules:
+        query, models = load_models(query, network, nnet_units)
+        network = models.get(None) or models
+    return call(functools.partial(_load_and_work, work, query, network, nnet_units), budget, here)
+
+
+def _is_large(module: Any) -> bool:
+    weights = sum(parameter.numel() for parameter in module.parameters())
+    return weights > _SMALL_WEIGHTS or len(list(module.modules())) > _SMALL_LAYERS
+
+
+def _has_opened_gpu() -> bool:
+    return sys.modules["torch"].cuda.is_initialized()
+
+
+def _load_and_work(
+    work: Work[Outcome], query: QuerySource, network: Networks, nnet_units: NnetUnits | None
+) -> Outcome:
+    if isinstance(query, str | os.PathLike):
+        query = read_query(query)
+    if isinstance(query, Query):
+        tell(QueryRead(query.version, tuple(own.name for own in query.declarations)))
+    else:  # a Property
+        tell(QueryRead("1.0", ("X", "Y")))
+    return work(*load_models(query, network, nnet_units))
+
+
+class Reporter:
+    """A worker's side of the record. It serves as the chain's `progress`."""
+
+    def __init__(self, every_note: bool) -> None:
+        self.every_note, self.last_note = every_note, -math.inf
+
+    def __call__(self, stage: str, news: Any) -> None:
+        if isinstance(news, str) and news and not self.every_note:
+            if time.monotonic() < self.last_note + _NOTE_SECONDS:
+                return
+            self.last_note = time.monotonic()
+        tell((stage, news))
+
+
+class Record:
+    """Hears a worker's news, so that there is an answer even if the worker never gives one.
+
+    A `Result` among the news is the best answer so far, and is not passed on to `progress`.
+    """
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.progress, self.start = progress, time.monotonic()
+        self.interim = Result("unknown")
+        self.version = ""
+        self.tensors: tuple[str, ...] = ()
+        self.stages: list[StageReport] = []
+        self.running: str | None = None  # a stage that has begun and not ended
+        self.running_since, self.note = self.start, ""
+
+    def hear(self, message: QueryRead | tuple[str, Any]) -> None:
+        if isinstance(message, QueryRead):
+            self.version, self.tensors = message.version, message.tensors
+            return
+        stage, news = message
+        if isinstance(news, Result):
+            self.interim = news
+            return
+        if isinstance(news, StageReport):
+            self.stages.append(news)
+            self.running = None
+        else:
+            if self.running is None:
+                self.running, self.running_since = stage, time.monotonic()
+            self.note = news
+        if self.progress:
+            self.progress(stage, news)
+
+    def cut_short(self, verdict: Verdict, reason: str) -> Result:
+        """The answer, if the work ends now for this reason."""
+        now, result = time.monotonic(), self.interim
+        if result.verdict not in ("sat", "unsat"):
+            stages = list(self.stages)
+            if self.running:
+                left: Any = stages[-1].open_disjuncts if stages else None
+                note = "; ".join(filter(None, [self.note, "stopped"]))
+                stages.append(StageReport(self.running, now - self.running_since, left, note))
+            failures = dict.fromkeys(stage.failure for stage in stages if stage.failure)
+            reason = "; ".join([*failures, reason])
+            result = replace(result, verdict=verdict, reason=reason, stages=tuple(stages))
+        return replace(result, seconds=now - self.start, query_version=self.version)
+
+    def after_loss(self, lost: Lost) -> Result:
+        if not lost.hung:
+            cause = f"the verifier's process died, perhaps for lack of memory: {lost.cause}"
+            return self.cut_short("unknown", cause)
+        if self.stages or self.running:
+            return self.cut_short("timed-out", "try a longer --timeout")
+        place = "the time ran out in reading and compiling the query and its models"
+        return self.cut_short("timed-out", f"{place}; try a longer --timeout")

@@ -1,0 +1,52 @@
+"""Rules for where to split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath.bounds import Relaxed, substitute
+from polypath.graph import Activation
+
+
+@dataclass(frozen=True)
+class Widest:
+    """Split the widest input."""
+
+    def score_inputs(self, relaxed: Relaxed, rows: np.ndarray) -> np.ndarray:
+        return relaxed.region.upper - relaxed.region.lower
+
+
+def _normalised(scores: np.ndarray) -> np.ndarray:
+    return scores / (scores.sum(1, keepdims=True) + 1e-30)
+
+
+@dataclass(frozen=True)
+class Influence:
+    """Split the input that contributes most to the bound's slope and to the relaxations' gaps."""
+
+    def score_inputs(self, relaxed: Relaxed, rows: np.ndarray) -> np.ndarray:
+        graph, width = relaxed.graph, relaxed.region.upper - relaxed.region.lower
+        alphas = {index: part.alpha("area") for index, part in relaxed.relaxations.items()}
+        slope = substitute(relaxed, {graph.output: rows.copy()}, alphas).coefficients.get(0, 0)
+
+        def through(index: int, node: Activation, a: np.ndarray) -> np.ndarray:
+            return np.tile(a, node.function.arity) * relaxed.relaxations[index].steepest
+
+        # This bounds the gradient through the live neurons.
+        steepest = graph.backward(np.abs(rows), through, lambda _, op, a: op.absolute.T(a))
+        return _normalised(np.abs(slope) * width) / 2 + _normalised(steepest * width)
+
+
+@dataclass(frozen=True)
+class RelaxationLoss:
+    """Split the neuron whose relaxation costs the bound most."""
+
+    def score_neurons(self, relaxed: Relaxed, coefficients: dict[int, np.ndarray]) -> np.ndarray:
+        scores = []
+        for index, node in relaxed.graph.activations.items():
+            loss = relaxed.relaxations[index].loss(coefficients[index])
+            if node.function.arity > 1:  # the splits before it narrow its operands anyway
+                lower, upper = relaxed.bounds[node.source]
+                loss = np.tile(loss / 5, node.function.arity) * (1 + 1e-3 * np.tanh(upper - lower))
+            scores.append(loss)
+        return np.hstack(scores)

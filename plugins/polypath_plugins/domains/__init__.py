@@ -1,0 +1,1 @@
+"""Domains, which bound a network over a region without splitting it."""

@@ -1,0 +1,1 @@
+"""Stages that hand a problem to LP, MILP or rational arithmetic."""

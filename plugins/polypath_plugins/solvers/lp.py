@@ -1,0 +1,92 @@
+"""Refinement by linear programming over the triangle relaxation."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from polypath.bounds import Condensed, Interval, Relaxed, propagate
+from polypath.engine.task import Declined, Task
+from polypath.machine.budget import Budget, OutOfTime
+from polypath_plugins.branch.neuron_split import bounded_condensed
+from polypath_plugins.domains.paths import is_affine, unstable
+from polypath_plugins.solvers.encoding import Encoding, Solution
+
+
+def encodable(task: Task, box: int, max_weights: int) -> Condensed:
+    """The box's graph, condensed on the best bounds so far, if a solver can take it."""
+    small = bounded_condensed(task, box)
+    if sum(small.graph.costs) > max_weights:
+        raise Declined("the network has more than max_weights weights")
+    return small
+
+
+def least_violation(
+    relaxed: Relaxed, form: np.ndarray, limit: np.ndarray, budget: Budget
+) -> Solution:
+    """Minimise a disjunct's largest `output - limit` over the relaxation. The point is an input."""
+    from polypath_plugins.solvers.programs import WarmLp, in_own_thread  # PuLP is slow to import
+
+    encoding = Encoding().extend(relaxed, relaxed.graph.output)
+    violation = encoding.add_violation(encoding.variables[relaxed.graph.output][form], limit)
+    bound, point = in_own_thread(lambda: WarmLp(encoding, budget).minimise(violation))()
+    return Solution(bound, None if point is None else point[encoding.variables[0]])
+
+
+@dataclass(frozen=True)
+class Lp:
+    """Linear programs for each unstable neuron's bounds, and then for each disjunct."""
+
+    hidden: bool = True
+    max_weights: int = 10_000_000
+
+    def run(self, task: Task) -> None:
+        disjuncts = task.problem.disjuncts
+        for box, members in task.by_box():
+            task.budget.check()
+            small = encodable(task, box, self.max_weights)
+            relaxed = small.relaxed()
+            if self.hidden:
+                # Leave the disjuncts some of the time, as tighter neurons alone decide nothing.
+                budget = task.budget.within(0.8 * task.budget.remaining())
+                refine = functools.partial(_refine, budget=budget)
+                relaxed = propagate(small.graph, small.region, small.bounds, 0, refine)
+                relaxed.set_bounds(small.graph.output, refine(relaxed, small.graph.output))
+                task.learn(np.array([box]), small.expand(relaxed.bounds, task.relaxed(box).bounds))
+                task.refute(members, relaxed.bounds[small.graph.output].lower)
+            for disjunct in np.intersect1d(members, task.open):
+                which = np.array([disjunct])
+                found = least_violation(
+                    relaxed, disjuncts.form[disjunct], disjuncts.limit[disjunct], task.budget
+                )
+                if found.bound > 0:
+                    task.close(which)
+                elif found.point is not None and task.propose(
+                    which, small.restore(found.point[None])
+                ):
+                    return
+
+
+def _refine(relaxed: Relaxed, node: int, budget: Budget) -> Interval:
+    neurons = np.flatnonzero(unstable(relaxed, node)[0])
+    if is_affine(relaxed.graph, node) or not len(neurons) or budget.expired():
+        return relaxed.bounds[node]
+    from polypath_plugins.solvers.programs import WarmLp, in_own_thread  # PuLP is slow to import
+
+    encoding = Encoding().extend(relaxed, node)
+    lower, upper = relaxed.bounds[node].map(np.copy)
+
+    @in_own_thread
+    def tighten() -> None:
+        lp = WarmLp(encoding, budget)
+        for neuron in neurons:
+            budget.check()
+            variable = int(encoding.variables[node][neuron])
+            ends = lower[0, neuron], upper[0, neuron]
+            lower[0, neuron] = np.clip(lp.minimise(variable).bound, *ends)
+            upper[0, neuron] = np.clip(-lp.minimise(variable, -1).bound, *ends)
+
+    with contextlib.suppress(OutOfTime):
+        tighten()
+    return Interval(lower, upper)
