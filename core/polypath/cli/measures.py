@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,8 +26,12 @@ from polypath.cli.options import (
     numbers,
 )
 from polypath.cli.progress import Counter
+from polypath.version import STARTED
 from polypath_specs import InputError
 from polypath_specs.files import new_folder
+
+# Of columns. Rows are printed as they come, so these cannot be fitted to them.
+_WIDTHS, _NUMBER_WIDTH = {"input": 5, "verdict": 13}, 9
 
 _Numbers = Annotated[
     str | None,
@@ -60,27 +65,32 @@ def measure_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None
         counterexamples: Annotated[
             Path | None, typer.Option(metavar="DIR", help="Save them, as .npy and .png.")
         ] = None,
-        **own: Any,
+        **keywords: Any,
     ) -> None:
         from polypath.report import check_report
 
-        if not inputs and not own.get("query"):
+        if not inputs and not keywords.get("query"):
             raise InputError("--inputs", "this option is required")
         if report:
             check_report(report)
-        own |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
-        own |= {"header": header, "white": white, "shape": shape and numbers("--shape", shape)}
-        own |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
-        own |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
+        keywords |= {"labels": labels, "argmin": argmin, "clip": clip, "limit": limit}
+        keywords |= {"header": header, "white": white, "shape": shape and numbers("--shape", shape)}
+        keywords |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
+        keywords |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)
-            findings = measure(inputs=inputs, progress=printer, **own)
+            findings = measure(inputs=inputs, progress=printer, started=STARTED, **keywords)
         printer.finish(findings)
         if report:
             from polypath.report.robustness import write_report
 
             write_report(report, findings)
+        if not any(finding.is_reached for finding in findings):
+            advice = "; try a longer --timeout" if "timed out" in findings[0].note else ""
+            print(f"error: nothing was measured: {findings[0].note}{advice}", file=sys.stderr)
+            raise typer.Exit(1)
 
+    # Typer reads the options off the signature: those of both functions, less their ** keywords.
     listed = [*inspect.signature(measure).parameters.values()][:-1]
     listed += [*inspect.signature(command).parameters.values()][:-1]
     hints = measure.__annotations__ | command.__annotations__
@@ -105,20 +115,23 @@ class _Printer:
         self.counter.clear()
         is_row = not hasattr(finding, "outputs")
         title = f"{tables.subject(finding)}: {finding.model}" if is_row else ""
-        self.titles += [title] * (is_new := title not in self.titles)
+        is_new = title not in self.titles
+        if is_new:
+            self.titles.append(title)
+        is_first_table = len(self.titles) == 1
         saved = None
         if self.folder:
-            name = f"{finding.index}" + f"_{len(self.titles)}" * (len(self.titles) > 1)
+            name = str(finding.index) if is_first_table else f"{finding.index}_{len(self.titles)}"
             saved = save_counterexample(finding, self.folder / name)
         if self.as_json:
             file = {"counterexample": saved and str(saved)} if self.folder else {}
             print(json.dumps(finding.as_json() | file), flush=True)
         elif is_row:
             cells = tables.row(finding)
-            widths = [5 if name == "input" else 13 if name == "verdict" else 9 for name in cells]
+            widths = [_WIDTHS.get(name, _NUMBER_WIDTH) for name in cells]
             is_text = [name in ("verdict", "note") for name in cells]
             if is_new:
-                print("\n" * (len(self.titles) > 1) + printable(title))
+                print(printable(title) if is_first_table else f"\n{printable(title)}")
                 print(aligned(list(cells), widths, is_text))
             print(aligned(list(cells.values()), widths, is_text), flush=True)
         self.counter.show(done, total)

@@ -31,11 +31,8 @@ class Counter:
         self.clear()
 
     def _note(self, news: object) -> None:
-        if (
-            self.is_shown
-            and isinstance(news, str)
-            and time.monotonic() > self._noted + _NOTE_SECONDS
-        ):
+        is_due = time.monotonic() > self._noted + _NOTE_SECONDS
+        if self.is_shown and isinstance(news, str) and is_due:
             self._noted = time.monotonic()
             self._write(f"{self._count}; {news}")
 

@@ -1,5 +1,6 @@
 """The commands that say how robust a model is around given inputs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,9 @@ from polypath.cli.measures import measure_command
 from polypath.cli.options import Chain, Norm
 from polypath.cli.verify import named_networks
 from polypath_specs import InputError
+
+_EITHER = "give either --query alone, or --inputs with --epsilon"
+_DATA_OPTIONS = ("labels", "header", "shape", "clip", "white", "mean", "std", "limit", "norm")
 
 _Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=".onnx or .nnet files.")]
 _Target = Annotated[int | None, typer.Option(metavar="K", help="Only class K is a rival.")]
@@ -59,22 +63,33 @@ def bounds(
     **shared: Any,
 ) -> list[Any]:
     """Bound every output, over a query's region or around inputs."""
-    if query is None and epsilon is not None:
-        shared |= {"epsilon": epsilon, "norm": norm, "timeout": timeout}
-        return [f for own in chain for f in polypath.input_bounds(models, chain=own, **shared)]
-    if (
-        query is None
-        or epsilon is not None
-        or any(map(shared.pop, ("inputs", "mean", "std", "clip")))
-    ):
-        raise InputError("bounds", "give either --query alone, or --inputs with --epsilon")
-    networks, findings = named_networks(models), []
-    for own in chain:
-        findings.append(
-            polypath.query_bounds(query, networks, chain=own, timeout=timeout, **shared)
-        )
-        shared["progress"](findings[-1], len(findings), len(chain))
+    if (query is None) == (epsilon is None) or (query is not None and shared["inputs"]):
+        raise InputError("bounds", _EITHER)
+    findings: list[Any] = []
+    if query is None:
+        shared |= {"epsilon": epsilon, "norm": norm}
+    else:
+        _refuse_data_options(shared | {"norm": None if norm == "inf" else norm})
+        del shared["inputs"]
+    for stages in chain:
+        if query is None:
+            findings += polypath.input_bounds(models, chain=stages, timeout=timeout, **shared)
+        else:
+            networks = named_networks(models)
+            found = polypath.query_bounds(query, networks, chain=stages, timeout=timeout, **shared)
+            findings.append(found)
+            shared["progress"](found, len(findings), len(chain))
+        shared["started"] = None  # each later chain has its whole time
+    if query is not None:  # a chain that was stopped early has not learnt their proper names
+        named = max(findings, key=lambda found: len(found.outputs))
+        findings = [replace(found, model=named.model, input=named.input) for found in findings]
     return findings
+
+
+def _refuse_data_options(given: dict[str, Any]) -> None:
+    for name in (*_DATA_OPTIONS, "cluster"):
+        if given[name] is not None:
+            raise InputError("bounds", f"{_EITHER}; --{name} is for --inputs")
 
 
 @measure_command

@@ -36,8 +36,9 @@ def load_models(
         if isinstance(source, str | os.PathLike):
             models[name] = read(os.fspath(source), nnet_units)
         elif is_module(source):
-            own = next((n for n in parsed.networks if n.name == name), parsed.networks[0])
-            models[name] = as_model(source, _examples(parsed, own, shape), advice=_SHAPE_ADVICE)
+            declared = next((n for n in parsed.networks if n.name == name), parsed.networks[0])
+            examples = _examples(parsed, declared, shape)
+            models[name] = as_model(source, examples, advice=_SHAPE_ADVICE)
         else:
             models[name] = as_model(source)
     return parsed, models
@@ -54,8 +55,8 @@ def _examples(
             value = point[declared.variables]
             if declared.element_type.startswith(("int", "uint", "bool")):
                 value = value.round().astype(declared.element_type)
-            own = (1, *(shape or (-1,))) if query.version == "1.0" else declared.shape
-            example.append(value.reshape(own))
+            fed_shape = (1, *(shape or (-1,))) if query.version == "1.0" else declared.shape
+            example.append(value.reshape(fed_shape))
         examples.append(example)
     return examples
 

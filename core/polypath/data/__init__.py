@@ -1,6 +1,6 @@
 """Data sets: reading inputs and labels, and fitting them to a model."""
 
-from polypath.data.dataset import Dataset, fit, fit_rows
+from polypath.data.dataset import Dataset, StoredInput, fit, fit_rows
 from polypath.data.layout import Picture, model_shapes
 from polypath.data.reading import Inputs, Labels, read_inputs
 from polypath.data.source import Source
@@ -11,6 +11,7 @@ __all__ = [
     "Labels",
     "Picture",
     "Source",
+    "StoredInput",
     "fit",
     "fit_rows",
     "model_shapes",

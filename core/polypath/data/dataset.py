@@ -13,7 +13,7 @@ from polypath.data.source import Source
 from polypath_specs import InputError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Rows:
     """Like an (inputs, size) array of float64, but a row is made only when it is asked for.
 
@@ -50,6 +50,18 @@ class Rows:
         return values
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class StoredInput:
+    """One input in no more memory than it took in its file."""
+
+    row: np.ndarray | Rows  # (1, size)
+    shape: Shape
+    dtype: np.dtype
+
+    def as_array(self) -> np.ndarray:
+        return self.row[0].astype(self.dtype).reshape(self.shape)
+
+
 @dataclass(frozen=True)
 class Dataset:
     source: str
@@ -62,6 +74,14 @@ class Dataset:
     highest_label: int = 0  # of all inputs, whatever the limit
     highest_input: str = ""  # one that has it
 
+    def stored_input(self, index: int, shape: Shape, dtype: np.dtype) -> StoredInput:
+        if not isinstance(self.values, Rows):
+            return StoredInput(self.values[index : index + 1].astype(dtype), shape, dtype)
+        stored = self.values.stored[index : index + 1]
+        if not _is_file_content(stored):  # its owner may change it later
+            stored = stored.copy()
+        return StoredInput(replace(self.values, stored=stored), shape, dtype)
+
     def check_classes(self, classes: int, model: str) -> None:
         if self.folders and len(self.folders) != classes:
             counts = f"it has {len(self.folders)} class folders, but {model} has {classes} classes"
@@ -70,6 +90,13 @@ class Dataset:
             where = f"input {self.highest_input} has the label {self.highest_label}"
             cause = f"{where}, but {model} has classes 0 to {classes - 1}"
             raise InputError(self.source, f"{cause}; renumber them, or say --labels none")
+
+
+def _is_file_content(array: np.ndarray) -> bool:
+    memory: Any = array
+    while isinstance(memory, np.ndarray):
+        memory = memory.base
+    return isinstance(memory, bytes)
 
 
 def fit_rows(

@@ -19,11 +19,11 @@ def list_folder(folder: Path, label_file: Path | None = None) -> tuple[list[Path
 
     Classes take turns, so that the first few images are a fair sample.
     """
-    own, classes = _entries(folder)
+    files, classes = _entries(folder)
     if label_file:
-        own = [path for path in own if not _is_same(path, label_file)]
-    if own and classes:
-        both = f"both files, such as {own[0].name}, and folders, such as {classes[0].name}"
+        files = [path for path in files if not _is_same(path, label_file)]
+    if files and classes:
+        both = f"both files, such as {files[0].name}, and folders, such as {classes[0].name}"
         raise InputError(folder, f"it holds {both}; keep to images, or to class folders")
     turns = []
     for number, group in enumerate(classes):
@@ -32,9 +32,9 @@ def list_folder(folder: Path, label_file: Path | None = None) -> tuple[list[Path
             fix = "give the folder right above the class folders, and keep only images in those"
             raise InputError(deeper[0], f"a folder within a class folder is ambiguous; {fix}")
         turns += [(turn, number, path) for turn, path in enumerate(images)]
-    if not own and not turns:
+    if not files and not turns:
         raise InputError(folder, "there is no image in it, or in a folder right below it")
-    return own or [path for _, _, path in sorted(turns)], sorted(group.name for group in classes)
+    return files or [path for _, _, path in sorted(turns)], sorted(group.name for group in classes)
 
 
 def _is_same(path: Path, other: Path) -> bool:

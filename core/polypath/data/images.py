@@ -101,8 +101,8 @@ def read_images(paths: Sequence[Path], limit: int | None = None) -> np.ndarray:
         if limit is None or len(kept) < limit:
             kept.append(image)
         if image.shape[:2] != (size := kept[0].shape)[:2]:
-            own = f"{image.shape[1]}x{image.shape[0]}"
-            raise InputError(path, f"it has {own} pixels, but {paths[0]} has {size[1]}x{size[0]}")
+            found = f"{image.shape[1]}x{image.shape[0]}"
+            raise InputError(path, f"it has {found} pixels, but {paths[0]} has {size[1]}x{size[0]}")
         channels, is_deep = max(channels, image.shape[2]), is_deep or image.dtype == np.uint16
     images = np.empty((len(kept), *kept[0].shape[:2], channels), "uint16" if is_deep else "uint8")
     for place, image in zip(images, kept, strict=True):

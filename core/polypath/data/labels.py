@@ -68,8 +68,8 @@ def in_order(source: Source, labels: np.ndarray, ids: Ids, origin: str) -> np.nd
         cause = f"the files in {source.name} can be sorted in more than one way"
         fix = "give --labels a CSV file with the columns file and label"
         raise InputError(origin, f"{cause}, so the order of the labels is ambiguous; {fix}")
-    for name, own in ids.items():
-        if _is_shuffled_count(own):
+    for name, column in ids.items():
+        if _is_shuffled_count(column):
             cause = (
                 f"the rows are not in the order of column {name or 1}, and the inputs have no ids"
             )
@@ -96,11 +96,11 @@ def _rows_of_files(source: Source, ids: Ids, origin: str) -> list[int]:
         [path.as_posix() for path in relative],
         [path.as_posix() for path in source.files],
     ]
-    columns = [[cell.replace("\\", "/") for cell in own] for own in ids.values()]
+    columns = [[cell.replace("\\", "/") for cell in column] for column in ids.values()]
     # Numbers may be mere row numbers, so any other column goes first.
-    named = [own for own in columns if not all(map(str.isdecimal, own))]
+    named = [column for column in columns if not all(map(str.isdecimal, column))]
     if not named and len(columns) > 1:
-        named = [own for name, own in ids.items() if name not in ("", "unnamed: 0")]
+        named = [column for name, column in ids.items() if name not in ("", "unnamed: 0")]
     return _matched(spellings, named or columns, source, origin)
 
 

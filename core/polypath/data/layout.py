@@ -35,20 +35,21 @@ def as_option(shape: Shape) -> str:
     return f"--shape {','.join(map(str, shape))}"
 
 
-def own_shape(source: Source) -> Shape:
+def stored_shape(source: Source) -> Shape:
     """Of one input, as it was given."""
     return source.values.shape[1:] or source.values.shape or (1,)
 
 
 def model_shapes(source: Source) -> list[Shape]:
     """What a network that has yet to be built could take, images first. Each has a batch axis."""
-    own = own_shape(source)
-    shapes = [own, (math.prod(own),)]
-    if len(own) == 2:
-        shapes.insert(0, (1, *own))
-    if len(own) == 3 and own[2] in (1, 3) and (source.files or own[0] not in (1, 3)):
-        shapes.insert(0, (own[2], *own[:2]))
-    if len(own) == 1 and (side := math.isqrt(own[0])) ** 2 == own[0]:
+    stored = stored_shape(source)
+    shapes = [stored, (math.prod(stored),)]
+    if len(stored) == 2:
+        shapes.insert(0, (1, *stored))
+    if len(stored) == 3 and stored[2] in (1, 3) and (source.files or stored[0] not in (1, 3)):
+        shapes.insert(0, (stored[2], *stored[:2]))
+    side = math.isqrt(stored[0])
+    if len(stored) == 1 and side**2 == stored[0]:
         shapes.append((1, side, side))
     return [(1, *shape) for shape in shapes]
 
@@ -60,17 +61,18 @@ def open_shapes(source: Source, stated: tuple[int | None, ...] | None) -> list[S
         batched = dict.fromkeys((1, *shape) for shape in shapes)
         return [shape for shape in batched if fits(shape, stated)]
 
-    own = own_shape(source)
-    if not source.files and fitting(own):  # an array is taken at its word
-        return fitting(own)
-    others: list[Shape] = [(math.prod(own),)]
+    stored = stored_shape(source)
+    if not source.files and fitting(stored):  # an array is taken at its word
+        return fitting(stored)
+    others: list[Shape] = [(math.prod(stored),)]
     if source.files:
-        others += [own, (own[2], *own[:2]), (*own[:2], 3), (3, *own[:2])]
-        others += [own[:2]] if own[2] == 1 else []
-    elif len(own) == 2:
-        others += [source.values.shape, (1, *own), (*own, 1)]
-    elif len(own) == 3:
-        others += [(own[2], *own[:2]), (*own[1:], own[0])]
+        others += [stored, (stored[2], *stored[:2]), (*stored[:2], 3), (3, *stored[:2])]
+        if stored[2] == 1:
+            others.append(stored[:2])
+    elif len(stored) == 2:
+        others += [source.values.shape, (1, *stored), (*stored, 1)]
+    elif len(stored) == 3:
+        others += [(stored[2], *stored[:2]), (*stored[1:], stored[0])]
     return fitting(*others)
 
 
@@ -78,19 +80,19 @@ def fits(shape: Shape, stated: tuple[int | None, ...] | None) -> bool:
     if stated is None:
         return True
     pairs = zip(stated, shape, strict=False)
-    return len(shape) == len(stated) and all(size in (None, own) for size, own in pairs)
+    return len(shape) == len(stated) and all(size in (None, actual) for size, actual in pairs)
 
 
 def pixel_places(shape: Shape, source: Source) -> np.ndarray | None:
     """`Picture.places` by the model's shape, or else the inputs'. None if neither is an image."""
     size = math.prod(shape)
-    for own in (squeezed(shape), squeezed(source.values.shape[1:])):
-        if math.prod(own) == size and len(own) in (2, 3):
-            places = np.arange(size).reshape(own)
-            if len(own) == 2:
+    for axes in (squeezed(shape), squeezed(source.values.shape[1:])):
+        if math.prod(axes) == size and len(axes) in (2, 3):
+            places = np.arange(size).reshape(axes)
+            if len(axes) == 2:
                 return places[..., None]
-            if own[0] == 3 or own[2] == 3:
-                return np.moveaxis(places, 0, -1) if own[0] == 3 else places
+            if axes[0] == 3 or axes[2] == 3:
+                return np.moveaxis(places, 0, -1) if axes[0] == 3 else places
     side = math.isqrt(size)
     is_square = side**2 == size and side >= _LEAST_SIDE
     return np.arange(size).reshape(side, side, 1) if is_square else None
@@ -101,16 +103,13 @@ def batched(source: Source, shape: Shape) -> np.ndarray:
     values, wanted = source.values, squeezed(shape)
     if source.files or values.size != math.prod(shape):
         return np.atleast_1d(values)
-    own = squeezed(values.shape)
+    stored = squeezed(values.shape)
     if values.ndim >= 2 and len(values) == 1:
         return values
     # A few rows of the wrong width can have the right size by chance. They are not one input.
-    is_image = len(own) > 2 or min(own, default=1) >= _LEAST_SIDE
-    return (
-        values[None]
-        if own == wanted or values.ndim < 2 or (is_image and not source.is_table)
-        else values
-    )
+    is_image = len(stored) > 2 or min(stored, default=1) >= _LEAST_SIDE
+    is_one_input = stored == wanted or values.ndim < 2 or (is_image and not source.is_table)
+    return values[None] if is_one_input else values
 
 
 def model_order(source: Source, given: Shape, shape: Shape, model: str) -> np.ndarray:
@@ -119,34 +118,35 @@ def model_order(source: Source, given: Shape, shape: Shape, model: str) -> np.nd
     places = np.arange(math.prod(given)).reshape(squeezed(given))
     if source.files and places.ndim == 2 and len(wanted) == 3 and 3 * places.size == size:
         places = np.repeat(places[..., None], 3, -1)  # a grey image for a model of colours
-    own = places.shape
-    if len(own) == 3 and places.size == size:
-        last_to_first, first_to_last = (own[2], *own[:2]), (*own[1:], own[0])
-        may_be_last, may_be_first = own[2] <= _MOST_CHANNELS, own[0] <= _MOST_CHANNELS
+    stored = places.shape
+    if len(stored) == 3 and places.size == size:
+        last_to_first, first_to_last = (stored[2], *stored[:2]), (*stored[1:], stored[0])
+        may_be_last, may_be_first = stored[2] <= _MOST_CHANNELS, stored[0] <= _MOST_CHANNELS
         may_be_first = may_be_first and not source.files
-        if source.files and own == wanted == last_to_first:
+        if source.files and stored == wanted == last_to_first:
             cause = f"the channel order of {model}'s input is ambiguous"
             raise InputError(source.name, f"{cause}; give an array in the model's order")
-        if own != wanted and may_be_last and wanted == last_to_first:
+        if stored != wanted and may_be_last and wanted == last_to_first:
             return np.moveaxis(places, -1, 0).ravel()
-        if own != wanted and may_be_first and wanted == first_to_last:
+        if stored != wanted and may_be_first and wanted == first_to_last:
             return np.moveaxis(places, 0, -1).ravel()
         if len(wanted) == 1 and (may_be_last or may_be_first):
-            other = (
-                last_to_first if may_be_last and (own[0] != 3 or source.files) else first_to_last
-            )
+            seems_last = may_be_last and (stored[0] != 3 or source.files)
+            other = last_to_first if seems_last else first_to_last
             cause = f"{model} takes a flat input, so its channel order is not known"
-            fix = f"say what it flattens: {as_option(own)} or {as_option(other)}"
+            fix = f"say what it flattens: {as_option(stored)} or {as_option(other)}"
             raise InputError(source.name, f"{cause}; {fix} (in Python, shape=)")
-    if own == wanted or (places.size == size and min(len(own), len(wanted)) <= 1):
+    if stored == wanted or (places.size == size and min(len(stored), len(wanted)) <= 1):
         return places.ravel()
-    hint = ""
-    if own == (size + 1,):
-        hint = "; if one column holds the labels, say --labels first, last or its name"
-    if own == (size - 1,) and source.is_table and (source.ids or source.labels is not None):
-        hint = ", without its ids and labels; rename a column that is neither"
+    mismatch = f"{model} takes {list(shape)}, but each input is {list(given)}"
+    raise InputError(source.name, mismatch + _mismatch_hint(source, stored, size))
+
+
+def _mismatch_hint(source: Source, stored: Shape, size: int) -> str:
     if source.files:
-        hint = " (height, width, channels); polypath does not resize or recolour images"
-    raise InputError(
-        source.name, f"{model} takes {list(shape)}, but each input is {list(given)}{hint}"
-    )
+        return " (height, width, channels); polypath does not resize or recolour images"
+    if stored == (size + 1,):
+        return "; if one column holds the labels, say --labels first, last or its name"
+    if stored == (size - 1,) and source.is_table and (source.ids or source.labels is not None):
+        return ", without its ids and labels; rename a column that is neither"
+    return ""

@@ -133,16 +133,16 @@ class Table:
                 raise InputError(self.path, cause, row.line)
             cells = row.cells + [""] * (self.width - len(row.cells))
             rows.append(self._numbers(cells, numeric, row.line))
-            for column, own in texts.items():
+            for column, ids in texts.items():
                 if _SUMMARY.fullmatch(cells[column]):
                     cause = (
                         f"the row {cells[column]} seems to sum up the others; remove or rename it"
                     )
                     raise InputError(self.path, cause, row.line)
-                own.append(re.sub(r"^(\d+)\.0$", r"\1", cells[column]))  # as pandas may write an id
+                ids.append(re.sub(r"^(\d+)\.0$", r"\1", cells[column]))  # as pandas may write an id
         numbers = np.array(rows)
-        named = {self.names[k].lower() if self.names else "": own for k, own in texts.items()}
-        return numbers, {name: own for name, own in named.items() if any(own)}
+        named = {self.names[k].lower() if self.names else "": ids for k, ids in texts.items()}
+        return numbers, {name: ids for name, ids in named.items() if any(ids)}
 
     def _numbers(self, cells: list[str], columns: Sequence[int], line: int) -> np.ndarray:
         try:

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import PurePath
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ Outcome = TypeVar("Outcome")
 _FORK_IDLE_SECONDS = 3.0  # a fork is soon made again, and holds on to memory that its parent frees
 _INTERPRETER_IDLE_SECONDS = 120.0
 _MOST_PICKLED = 16 << 20  # bytes; larger arguments reach a new fork sooner, and without a copy
+# These name a process's open files, as with <(command) in a shell. Only a new fork has the same.
+_PRIVATE_PATHS = ("/dev/fd/", "/dev/stdin", "/proc/self/")
 _WARM_MODULES = ("onnxruntime", "polypath.api")  # a clean interpreter needs them for any call
 
 _stays_here: ContextVar[bool] = ContextVar("stays_here", default=False)
@@ -78,6 +81,21 @@ def call(function: Callable[[], Outcome], budget: Budget, here: bool = False) ->
         if not isinstance(outcome, Lost) or outcome.hung or worker.has_begun or is_second_try:
             return outcome
         is_second_try = not kept  # a kept worker may just have left, and a new one been killed
+
+
+def call_beside_torch(function: Callable[[], Outcome], budget: Budget) -> Outcome | Lost:
+    """As `call`, for work on the user's PyTorch modules. They are live code, which only a new fork
+    has as it is now. Where there can be no fork, the work is done here.
+    """
+    torch = sys.modules["torch"]
+    if calls_stay_here() or not can_fork(budget.device != HOST or torch.cuda.is_initialized()):
+        return _call_here(function, budget)
+
+    def in_fork() -> Outcome:  # it cannot be pickled, so no kept worker gets it
+        torch.set_num_threads(1)  # a fork would wait for OpenMP threads that it does not have
+        return function()
+
+    return call(in_fork, budget)
 
 
 def _call_here(function: Callable[[], Outcome], budget: Budget) -> Outcome:
@@ -162,6 +180,7 @@ def _await(worker: JobWorker, request: _Request, deadline: float) -> Any:
         raise
     finally:
         if keep and request.pickled:
+            worker.item = None  # it holds a copy of the arguments
             _kept.setdefault(request.budget.device, []).append(worker)
         else:
             worker.stop()
@@ -202,14 +221,17 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
             raise pickle.PicklingError("a worker does not have the user's script")
+        if isinstance(value, PurePath) and str(value).startswith(_PRIVATE_PATHS):
+            raise pickle.PicklingError("a worker does not have this process's open files")
         return NotImplemented
 
 
 def _pickled(function: Callable[[], Any], limit: int) -> bytes | None:
-    """None if that cannot be done, or not within so many bytes."""
+    """None if that cannot be done, or not within so many bytes, or if it names an open file."""
     file = _LimitedFile(limit)
     try:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(function)
     except (pickle.PicklingError, AttributeError, TypeError, OverflowError, RecursionError):
         return None
-    return file.getvalue()
+    data = file.getvalue()  # a pickler has no hook for strings, but writes them as they are
+    return None if any(path.encode() in data for path in _PRIVATE_PATHS) else data

@@ -68,8 +68,8 @@ def _cgroups(controller: str) -> Iterator[tuple[int, Path]]:
             if controllers and controller not in controllers.split(","):
                 continue
             version, root = (1, _CGROUPS / controller) if controllers else (2, _CGROUPS)
-            own = Path(name.lstrip("/"))
-            for group in (own, *own.parents):
+            innermost = Path(name.lstrip("/"))
+            for group in (innermost, *innermost.parents):
                 yield version, root / group
 
 

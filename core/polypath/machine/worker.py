@@ -26,13 +26,13 @@ _WATCH_SECONDS = 0.1  # between two looks at whether the parent is still there
 _REAP_SECONDS = 0.05  # to wait for a killed worker; freeing gigabytes takes it longer
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from polypath.machine.worker import boot; boot()"
 
-_own_pid: int | None = None  # set in a worker
+_worker_pid: int | None = None  # set in a worker
 _watcher: threading.Thread | None = None
 _unreaped: set["Worker"] = set()
 
 
 def is_worker() -> bool:
-    return _own_pid == os.getpid()
+    return _worker_pid == os.getpid()
 
 
 def can_fork(needs_device: bool = False) -> bool:
@@ -171,12 +171,12 @@ def boot() -> NoReturn:
     """Where a clean interpreter begins."""
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     os.set_inheritable(channel.fileno(), False)
-    _live(lambda own: own.receive()(own), channel, int(sys.argv[2]), is_fork=False)
+    _live(lambda parent: parent.receive()(parent), channel, int(sys.argv[2]), is_fork=False)
 
 
 def _live(main: Main, channel: Channel, parent: int, is_fork: bool) -> NoReturn:
-    global _own_pid
-    _own_pid = os.getpid()
+    global _worker_pid
+    _worker_pid = os.getpid()
     channel.close_on_fork()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _end_with(parent, is_fork)

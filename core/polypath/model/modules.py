@@ -56,7 +56,7 @@ def export(module: torch.nn.Module, examples: Sequence[Example], advice: str) ->
             reference, traced = _copied(module), _copied(module)
         inputs = [_as_tensors(example, reference) for example in examples]
         with _refusing(name, f"it fails on inputs of shape {shapes}", advice):
-            expected = [_run(reference, own, name) for own in inputs]
+            expected = [_run(reference, tensors, name) for tensors in inputs]
         with _refusing(name, "it cannot be exported to ONNX"):
             model = checked_model(name, _traced(traced, inputs[0]))
             _compare(model, inputs, expected)
@@ -87,10 +87,10 @@ def _copied(module: torch.nn.Module) -> torch.nn.Module:
     # Pruning and weight normalisation keep computed weights, which deepcopy would refuse.
     kept = (tensor for part in module.modules() for tensor in _tensors(vars(part)))
     copies = {id(tensor): tensor.detach().clone() for tensor in kept if not tensor.is_leaf}
-    own = copy.deepcopy(module, copies)
-    own.cpu()
-    own.eval()  # an overridden `train` need not return the module
-    return own
+    duplicate = copy.deepcopy(module, copies)
+    duplicate.cpu()
+    duplicate.eval()  # an overridden `train` need not return the module
+    return duplicate
 
 
 def _as_tensors(example: Example, module: torch.nn.Module) -> list[torch.Tensor]:
@@ -149,9 +149,9 @@ def _memory(tensor: torch.Tensor) -> int:
 
 
 def _run(module: torch.nn.Module, inputs: list[torch.Tensor], name: str) -> list[np.ndarray]:
-    own = [tensor.clone() for tensor in inputs]  # a module may work in place
-    with _Watch(own, name):
-        outputs = module(*own)
+    clones = [tensor.clone() for tensor in inputs]  # a module may work in place
+    with _Watch(clones, name):
+        outputs = module(*clones)
     return [tensor.detach().double().numpy().copy() for tensor in _tensors(outputs)]
 
 
@@ -161,8 +161,8 @@ def _traced(module: torch.nn.Module, inputs: list[torch.Tensor]) -> "proto.Model
         weights.requires_grad_(weights.is_floating_point())
     file = io.BytesIO()
     with torch.enable_grad():  # the newer exporter takes seconds, and more packages
-        own = tuple(tensor.clone() for tensor in inputs)
-        torch.onnx.export(module, own, file, dynamo=False)
+        clones = tuple(tensor.clone() for tensor in inputs)
+        torch.onnx.export(module, clones, file, dynamo=False)
     return proto.ModelProto.FromString(file.getvalue())
 
 
@@ -176,13 +176,14 @@ def _compare(
     if len(model.inputs) != len(inputs[0]):
         raise refusal(f"it uses {len(model.inputs)} of {len(inputs[0])} inputs")
     runtime = Runtime(model, [port.name for port in model.outputs])
-    found = [runtime([tensor.numpy() for tensor in own]) for own in inputs]
+    found = [runtime([tensor.numpy() for tensor in tensors]) for tensors in inputs]
     for ours, theirs in zip(found, expected, strict=True):
         shapes = [[list(value.shape) for value in side] for side in (ours, theirs)]
         if shapes[0] != shapes[1]:
             raise refusal(f"its outputs have the shapes {shapes[0]}, not {shapes[1]}")
     for number, port in enumerate(model.outputs):
-        exported, true = (np.array([own[number] for own in side]) for side in (found, expected))
+        exported = np.array([outputs[number] for outputs in found])
+        true = np.array([outputs[number] for outputs in expected])
         share = _HALF_TOLERANCE if port.dtype == np.float16 else _TOLERANCE
         size = np.abs(true[np.isfinite(true)]).max(initial=_LEAST_SIZE)
         differs = ~np.isclose(exported, true, share, share * size, equal_nan=True)

@@ -18,10 +18,18 @@ if TYPE_CHECKING:
 
 ModelSource = Union[FilePath, Model, "proto.ModelProto", "torch.nn.Module"]
 
+_SMALL_WEIGHTS, _SMALL_LAYERS = 1 << 20, 50  # within both, an export takes under a second
+
 
 def is_module(source: object) -> bool:
     """Whoever has a module has imported PyTorch already."""
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
+
+
+def is_large_module(module: Any) -> bool:
+    """Whether its export is worth a worker."""
+    weights = sum(parameter.numel() for parameter in module.parameters())
+    return weights > _SMALL_WEIGHTS or len(list(module.modules())) > _SMALL_LAYERS
 
 
 def as_model(
@@ -50,5 +58,8 @@ def as_model(
     from polypath.model.modules import export
 
     random = np.random.default_rng(0)
-    values = [[random.random(v) if isinstance(v, tuple) else v for v in own] for own in examples]
+    values = [
+        [random.random(part) if isinstance(part, tuple) else part for part in example]
+        for example in examples
+    ]
     return export(source, values, advice)

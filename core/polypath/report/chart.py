@@ -23,7 +23,7 @@ _COLOURS = [
     "#888",
 ]
 _MARKS = "*ox+#@%&=."
-_WIDTH, _HEIGHT = 60, 14
+_WIDTH, _HEIGHT = 60, 14  # in characters; with its labels it fits a terminal of 80 by 24
 
 
 @dataclass(frozen=True)
@@ -71,22 +71,23 @@ class Chart:
         ends = np.array([function(np.concatenate(values)) for function in (np.min, np.max)])
         scale: Any = np.log if axis in self.logarithmic else np.asarray
         low, high = scale(ends)
-        places = [(scale(own) - low) / (high - low or 1) * (count - 1) for own in values]
+        places = [(scale(series) - low) / (high - low or 1) * (count - 1) for series in values]
         return places, [f"{end:.4g}" for end in ends]
 
     def __str__(self) -> str:
-        (columns, (left, right)) = self._cells("x", _WIDTH)
-        (rows, (bottom, top)) = self._cells("y", _HEIGHT)
+        columns, (left, right) = self._cells("x", _WIDTH)
+        rows, (bottom, top) = self._cells("y", _HEIGHT)
         grid, keys = np.full((_HEIGHT, _WIDTH), " "), []
         for line, x, y in zip(self.series, columns, rows, strict=True):
             if line.style != "o" and len(x):
-                x, y = (between := np.linspace(x[0], x[-1], 2 * _WIDTH)), np.interp(between, x, y)
+                between = np.linspace(x[0], x[-1], 2 * _WIDTH)
+                x, y = between, np.interp(between, x, y)
             mark = _MARKS[line.kind % len(_MARKS)]
             grid[np.rint(y).astype(int), np.rint(x).astype(int)] = mark
             keys.append(f"{mark} {printable(line.name)}")
         labels = [top, *[""] * (_HEIGHT - 2), bottom]
         lines = [f"{a:>8} |{''.join(b)}".rstrip() for a, b in zip(labels, grid[::-1], strict=True)]
-        scale = f" (logarithmic in {' and '.join(self.logarithmic)})" * bool(self.logarithmic)
+        scale = f" (logarithmic in {' and '.join(self.logarithmic)})" if self.logarithmic else ""
         title = printable(f"{self.title}: {self.ylabel} against {self.xlabel}{scale}")
         axis = [f"{'':9}+{'-' * _WIDTH}", f"{'':10}{left}{right:>{_WIDTH - len(left)}}"]
         return "\n".join([title, *lines, *axis, f"{'':10}{'   '.join(keys)}"])

@@ -11,6 +11,8 @@ from polypath.robustness.finding import Finding
 
 Key = TypeVar("Key")
 
+_COMPARED_EPSILONS = 101  # so that the lead changes hands at round numbers
+
 
 class Accuracy(NamedTuple):
     """The true share of inputs that keep their label lies between these two."""
@@ -27,10 +29,27 @@ def grouped(findings: Sequence[Any], key: Callable[[Any], Key]) -> dict[Key, lis
 
 
 def accuracy(findings: Sequence[Finding], epsilons: Sequence[float] | np.ndarray) -> Accuracy:
-    """Of one model. An input counts at an epsilon if its label holds all the way up to it."""
-    brackets = [(-1.0, -1.0) if f.misclassified else f.bracket for f in findings]
-    proved, failing = np.array(brackets).T[..., None]
+    """Of one model. An input counts at an epsilon if its label holds all the way up to it.
+
+    Nothing is known of an input that was not reached, so it only widens the gap between the two.
+    """
+    brackets = np.array([_bracket(finding) for finding in findings])
+    proved, failing = brackets[:, :1], brackets[:, 1:]
     return Accuracy((proved >= epsilons).mean(0), (failing > epsilons).mean(0))
+
+
+def _bracket(finding: Finding) -> tuple[float, float]:
+    if finding.misclassified:
+        return -1.0, -1.0
+    return finding.bracket if finding.is_reached else (-1.0, math.inf)
+
+
+def passing_share(findings: Sequence[Finding], epsilons: np.ndarray, by_proof: bool) -> np.ndarray:
+    """Certified accuracy, or else the share of inputs that were tested and did not fail."""
+    if by_proof:
+        return accuracy(findings, epsilons).certified
+    failing = np.array([_bracket(f)[1] if f.is_reached else -1.0 for f in findings])
+    return (failing[:, None] > epsilons).mean(0)
 
 
 def is_proved(findings: Sequence[Finding]) -> bool:
@@ -51,15 +70,16 @@ def best_models(findings: Sequence[Finding]) -> list[tuple[float, float, str]]:
 
     Without proofs, attacked accuracy decides. A tie leaves the lead where it was.
     """
-    epsilons = np.linspace(0, reach(findings), 101)
-    models, side = grouped(findings, lambda f: f.model), 0 if is_proved(findings) else 1
-    curves = np.array([accuracy(own, epsilons)[side] for own in models.values()])
-    differ = np.ptp(curves, axis=0) > 0
-    leaders = [int(curves[:, differ.argmax()].argmax())]
-    for column in curves.T[1:]:
-        leaders.append(leaders[-1] if column[leaders[-1]] == column.max() else int(column.argmax()))
+    epsilons = np.linspace(0, reach(findings), _COMPARED_EPSILONS)
+    models, by_proof = grouped(findings, lambda f: f.model), is_proved(findings)
+    curves = np.array([passing_share(part, epsilons, by_proof) for part in models.values()])
+    first_difference = (np.ptp(curves, axis=0) > 0).argmax()
+    leaders = [int(curves[:, first_difference].argmax())]
+    for shares in curves.T[1:]:
+        keeps_lead = shares[leaders[-1]] == shares.max()
+        leaders.append(leaders[-1] if keeps_lead else int(shares.argmax()))
     ranges = []
-    for leader, run in itertools.groupby(range(len(epsilons)), leaders.__getitem__):
-        own = epsilons[list(run)]
-        ranges.append((float(f"{own[0]:.6g}"), float(f"{own[-1]:.6g}"), list(models)[leader]))
+    for leader, places in itertools.groupby(range(len(epsilons)), leaders.__getitem__):
+        span = epsilons[list(places)]
+        ranges.append((float(f"{span[0]:.6g}"), float(f"{span[-1]:.6g}"), list(models)[leader]))
     return ranges

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,13 +14,26 @@ from polypath.engine.problem import Problem
 from polypath.engine.result import Variable, Verdict
 from polypath.engine.task import DomainStage, Task
 from polypath.machine.budget import Budget
+from polypath.robustness.second_look import CONTRADICTED
 
-# The question whether any of some rivals wins, on perturbations from one size to another. Smaller
-# ones may be included. Its witnesses are what `sized` makes.
-Question = Callable[[np.ndarray, float, float], Problem]
-
-# In proofs of the lowest rung. A bisection takes about ten proofs, and large sizes are slower.
+# How long a bisection takes, in proofs of the lowest rung: about ten, and large sizes are slower.
 _BISECTION_COST = 30
+_ATTACK_GAP = 0.02  # as a share of the counterexample's size: an attack can tell no finer
+_FIRST_STRIDE = 10  # the climb begins with one part in so many of what is proved
+# If the time that is left would pay for this many proofs like the last, strides double or stay.
+_EASY, _FAIR = 25, 6
+# After this long, a second look costs nothing beside the proofs that it saves from a time-out.
+LOOK_SECONDS = 0.05
+
+
+class Question(Protocol):
+    """Perturbations of one input, by their size. Witnesses are what `sized` makes."""
+
+    def __call__(self, rivals: np.ndarray, low: float, high: float, /) -> Problem:
+        """Whether any of the rivals wins from one size to another. Smaller ones may be included."""
+
+    def second_look(self, size: float, /) -> tuple[Variable, ...] | None:
+        """A witness from a few runs of onnxruntime, at the likeliest points up to this size."""
 
 
 def sized(point: np.ndarray, size: float) -> tuple[Variable, ...]:
@@ -29,7 +42,10 @@ def sized(point: np.ndarray, size: float) -> tuple[Variable, ...]:
 
 @dataclass
 class Bracket:
-    """Proofs stand on the rungs 0, precision, 2 * precision and so on."""
+    """Proofs stand on the rungs 0, precision, 2 * precision and so on.
+
+    They are over the reals, so a rung is reported only once `confirm` has asked onnxruntime too.
+    """
 
     question: Question
     rivals: int
@@ -39,6 +55,9 @@ class Bracket:
     counterexample: np.ndarray | None = None
     rests_on: set[str] = field(default_factory=set)
     cleared: np.ndarray = field(init=False)  # the highest rung that is proved against each rival
+    confirmed: int = field(init=False, default=0)  # the rung to report; at most `proved`
+    is_contradicted: bool = field(init=False, default=False)  # onnxruntime has overruled a proof
+    _looked_at: float = field(init=False, default_factory=time.monotonic)  # when, last
     _first_seconds: float = field(init=False, default=0.0)  # that the lowest rung took
 
     def __post_init__(self) -> None:
@@ -60,24 +79,58 @@ class Bracket:
         return top + 1 if math.isinf(self.failing) else min(top + 1, self.rung_of(self.failing))
 
     def found(self, witness: tuple[Variable, ...] | None) -> None:
-        if witness and witness[1].value < self.failing:
-            self.counterexample, self.failing = witness[0].value, float(witness[1].value)
+        if self._record(witness):
+            if self.failing <= self.size(self.proved):
+                self.confirm()
             self.on_progress(self)
 
+    def _record(self, witness: tuple[Variable, ...] | None) -> bool:
+        """Keep it if it is the smallest so far."""
+        if not witness or not witness[1].value < self.failing:
+            return False
+        self.counterexample, self.failing = witness[0].value, float(witness[1].value)
+        return True
+
+    def confirm(self) -> None:
+        """Take a second look at what is proved. If it fails, bisect down to a rung that passes."""
+        passed, rung = self.confirmed, self.proved
+        if self.size(passed) >= self.failing:
+            passed = 0
+        highest = rung
+        while passed < highest:
+            self._record(self.question.second_look(self.size(rung)))
+            if self.failing > self.size(rung):
+                passed = rung
+            else:
+                self.is_contradicted = True
+                highest = max(0, min(rung, self.rung_of(self.failing)) - 1)
+                passed = passed if passed <= highest else 0
+            rung = (passed + highest + 1) // 2
+        if passed < self.proved:
+            self.cleared = np.minimum(self.cleared, passed)
+        before, self.confirmed, self._looked_at = self.confirmed, passed, time.monotonic()
+        if passed != before:
+            self.on_progress(self)
+
+    @property
+    def note(self) -> str:
+        return CONTRADICTED if self.is_contradicted else ""
+
     def fields(self) -> dict[str, Any]:
-        return {"counterexample": self.counterexample, "rests_on": tuple(sorted(self.rests_on))}
+        rests_on = tuple(sorted(self.rests_on))
+        return {"counterexample": self.counterexample, "rests_on": rests_on, "note": self.note}
 
     def attempt(self, rung: int, steps: Sequence[Step], budget: Budget) -> Verdict:
-        if not len(rivals := np.flatnonzero(self.cleared < rung)):
+        rivals = np.flatnonzero(self.cleared < rung)
+        if not len(rivals):
             return "unsat"
         task = Task(self.question(rivals, self.size(self.proved), self.size(rung)), budget)
         result = run_chain(task, steps)
-        before = self.proved
         self.cleared[np.delete(rivals, task.open)] = rung
         self.rests_on |= task.rests_on
-        if self.proved > before:
-            self.on_progress(self)
         self.found(result.witness)
+        if time.monotonic() > self._looked_at + LOOK_SECONDS:
+            self.confirm()
         return result.verdict
 
     def attack(self, reach: float, steps: Sequence[Step], budget: Budget) -> None:
@@ -85,8 +138,10 @@ class Bracket:
         safe, size, rivals = 0.0, reach, np.arange(self.rivals)
         while not budget.expired():
             self.found(run_chain(Task(self.question(rivals, 0, size), budget), steps).witness)
-            safe = size if self.failing > size else safe
-            if safe == reach or self.failing - safe < max(self.precision, 0.02 * self.failing):
+            if self.failing > size:
+                safe = size
+            close_enough = max(self.precision, _ATTACK_GAP * self.failing)
+            if safe == reach or self.failing - safe < close_enough:
                 return
             size = (safe + self.failing) / 2
 
@@ -98,10 +153,12 @@ class Bracket:
 
     def begin(self, steps: Sequence[Step], budget: Budget) -> None:
         """Try the cheapest proof of all, so that something stands however soon time runs out."""
-        start, (_, first) = time.monotonic(), self._admitted(steps)
+        start = time.monotonic()
+        _, first = self._admitted(steps)
         if first:
             self.attempt(1, [replace(first[0], limits=Limits())], budget)
         self._first_seconds = time.monotonic() - start
+        self.confirm()
 
     def prove(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
         """Bisect with the chain's first domain, which is quick, and climb on with all of it.
@@ -109,23 +166,28 @@ class Bracket:
         A bisection proves nothing until it has come down, so a slow domain climbs too.
         """
         steps, first = self._admitted(steps)
-        if _BISECTION_COST * self._first_seconds > budget.remaining():
+        is_slow = _BISECTION_COST * self._first_seconds > budget.remaining()
+        if is_slow:
             self._double(top, first, budget)
+        elif first:
+            self._bisect(top, first, budget)
+        self.confirm()
+        if is_slow or len(steps) > len(first):
             self._climb(top, steps, budget)
-            return
+            self.confirm()
+
+    def _bisect(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
         low, high = -1, top + 1
-        while first and high - low > 1 and not budget.expired():
+        while high - low > 1 and not budget.expired():
             middle, share = (low + high) // 2, budget.within(budget.remaining() / 2)
-            if middle < self.ceiling(top) and self.attempt(middle, first, share) == "unsat":
+            if middle < self.ceiling(top) and self.attempt(middle, steps, share) == "unsat":
                 low = middle
             else:
                 high = middle
-        if len(steps) > len(first):
-            self._climb(top, steps, budget)
 
     def _double(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
-        while 0 < (rung := 2 * self.proved) < self.ceiling(top):
-            if self.attempt(rung, steps, budget) != "unsat":
+        while 0 < 2 * self.proved < self.ceiling(top):
+            if self.attempt(2 * self.proved, steps, budget) != "unsat":
                 return
 
     def _climb(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
@@ -133,16 +195,22 @@ class Bracket:
 
         So strides lengthen only while proofs come quickly, next to the time that is left.
         """
-        stride, too_slow = max(1, self.proved // 10), top + 1
-        while (room := self.ceiling(top) - self.proved) > 1 and not budget.expired():
-            room = min(room, too_slow - self.proved)
+        stride, too_slow = max(1, self.proved // _FIRST_STRIDE), top + 1
+        while self.proved + 1 < self.ceiling(top) and not budget.expired():
+            room = min(self.ceiling(top), too_slow) - self.proved
             step, start = max(1, min(stride, room // 2)), time.monotonic()
             rung, share = self.proved + step, budget.within(budget.remaining() / min(step, 2))
             verdict = self.attempt(rung, steps, share)
             if verdict == "unsat":
-                ease = budget.remaining() / (time.monotonic() - start + 1e-9)
-                stride = 2 * step if ease > 25 else step if ease > 6 else step // 2
+                affordable = budget.remaining() / (time.monotonic() - start + 1e-9)
+                stride = _next_stride(step, affordable)
             elif verdict == "timed-out":
                 too_slow = rung
             else:
                 top = rung - 1
+
+
+def _next_stride(step: int, affordable_proofs: float) -> int:
+    if affordable_proofs > _EASY:
+        return 2 * step
+    return step if affordable_proofs > _FAIR else step // 2

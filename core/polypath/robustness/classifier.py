@@ -102,7 +102,7 @@ class Classifier:
 
     @cached_property
     def _output(self) -> Tensor:
-        return self._lower(False)
+        return self._lower(with_rounding=False)
 
     @cached_property
     def graph(self) -> Graph:
@@ -121,7 +121,8 @@ class Classifier:
         """That the graph computes what onnxruntime does."""
 
         def rounded() -> Graph:
-            return (output := self._lower(True)).builder.graph(output)
+            output = self._lower(with_rounding=True)
+            return output.builder.graph(output)
 
         points = points.astype(self.dtype).astype(float)
         expected = np.array([self.run(point) for point in points], float)

@@ -1,7 +1,6 @@
 """Robustness against a perturbation with one strength, epsilon, from 0 to 1, as in DeepCert."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,11 +19,24 @@ from polypath.model.tensor import Builder
 from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
-from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, registry_of, steps_of
+from polypath.robustness.measure import (
+    Fields,
+    Keep,
+    Measure,
+    joined,
+    note_if_late,
+    registry_of,
+    steps_of,
+)
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Models, Options, prepare, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require
 from polypath.robustness.radii import finite
 from polypath_specs import InputError
+
+_CHECKED_EPSILONS = (0, 0.137, 0.55, 0.93, 1)  # where `encode` must agree with `apply`
+_ENCODING_TOLERANCE = 1e-6  # as a share of the range from black to white
+_LOOKED_SHARES = (1, 0.5, 0.75, 0.25)  # of a proved epsilon, where onnxruntime is asked too
+_FINER = 100  # a failure is placed so many times more finely than the precision
 
 
 class Perturbation(Protocol):
@@ -76,8 +88,14 @@ class _Strengths:
     def bisect(self, bracket: Bracket, low: float, high: float, width: float) -> None:
         """Single points say nothing of what lies between them."""
         while high - low > width:
-            bracket.found(witness := self.replay(middle := (low + high) / 2))
+            middle = (low + high) / 2
+            witness = self.replay(middle)
+            bracket.found(witness)
             low, high = (low, middle) if witness else (middle, high)
+
+    def second_look(self, epsilon: float) -> tuple[Variable, ...] | None:
+        witnesses = (self.replay(share * min(1.0, epsilon)) for share in _LOOKED_SHARES)
+        return next(filter(None, witnesses), None)
 
     @cached_property
     def graph(self) -> Graph:
@@ -86,25 +104,20 @@ class _Strengths:
         front = builder.graph(
             self._as_input(self.perturbation.encode(self.image, builder.tensor(0)))
         )
-        epsilons = np.array([0, 0.137, 0.55, 0.93, 1])
+        epsilons = np.array(_CHECKED_EPSILONS)
         encoded = front.evaluate(epsilons[:, None])[-1]
         width = self.picture.white - self.picture.black
         for epsilon, values in zip(epsilons, encoded, strict=True):
-            if not np.abs(values - self.at(epsilon)).max() < 1e-6 * width:
+            if not np.abs(values - self.at(epsilon)).max() < _ENCODING_TOLERANCE * width:
                 raise InputError(self.name, f"encode and apply differ at epsilon = {epsilon}")
         return front.then(self.case.margins)
 
     def __call__(self, rivals: np.ndarray, low: float, high: float) -> Problem:
-        ends = np.array([[[low]], [[min(1, np.nextafter(high, 2))]]])
-        return Problem.any_below(
-            self.graph,
-            Box(*ends),
-            rivals,
-            0,
-            lambda _, point: self.replay(
-                float(np.clip(np.nan_to_num(point[0]), low, min(1, high)))
-            ),
-        )
+        def judge(_: int, point: np.ndarray) -> tuple[Variable, ...] | None:
+            return self.replay(float(np.clip(np.nan_to_num(point[0]), low, min(1, high))))
+
+        region = Box(np.array([[low]]), np.array([[min(1, np.nextafter(high, 2))]]))
+        return Problem.any_below(self.graph, region, rivals, 0, judge)
 
 
 @dataclass(frozen=True)
@@ -129,7 +142,7 @@ class _Search(Measure):
         proves = bool(self.steps) and hasattr(self.perturbation, "encode")
 
         def fields(bracket: Bracket) -> Fields:
-            proved = min(1.0, bracket.size(bracket.proved)) if proves else None
+            proved = min(1.0, bracket.size(bracket.confirmed)) if proves else None
             return bracket.fields() | {"proved": proved, "failing": finite(bracket.failing)}
 
         strengths = _Strengths(case, case.picture, self.perturbation, self.settings["perturbation"])
@@ -137,28 +150,29 @@ class _Search(Measure):
         strengths.bisect(bracket, 0, 1, self.precision)
         bracket.found(strengths.replay(1.0))
         found: Fields = {"bisected": finite(bracket.failing)}
-        if proves:
-            keep(found | fields(bracket))
-            self._prove(strengths, bracket, budget)
-            found["note"] = TIMED_OUT if budget.expired() else ""
-        return found | fields(bracket)
+        if not proves:
+            return found | fields(bracket)
+        keep(found | fields(bracket))
+        self._prove(strengths, bracket, budget)
+        bracket.confirm()
+        return found | fields(bracket) | {"note": joined([bracket.note, note_if_late(budget)])}
 
     def _prove(self, strengths: _Strengths, bracket: Bracket, budget: Budget) -> None:
         """All at once up to the first known failure, or else piece by piece."""
         top = stride = bracket.rung_of(1.0)
+        width = self.precision / _FINER
         if bracket.counterexample is not None:
             start = max(bracket.failing - self.precision, 0)
-            strengths.bisect(bracket, start, bracket.failing, self.precision / 100)
-        while (room := bracket.ceiling(top) - 1 - bracket.proved) > 0 and not budget.expired():
-            step = min(stride, room)
+            strengths.bisect(bracket, start, bracket.failing, width)
+        while stride and bracket.proved + 1 < bracket.ceiling(top) and not budget.expired():
+            step = min(stride, bracket.ceiling(top) - 1 - bracket.proved)
+            # If this step is too long, shorter ones need the rest of the time.
             share = budget.within(budget.remaining() / min(step, 3))
             verdict = bracket.attempt(bracket.proved + step, self.steps, share)
             if verdict == "sat":
-                strengths.bisect(
-                    bracket, bracket.size(bracket.proved), bracket.failing, self.precision / 100
-                )
-            elif not (stride := 2 * step if verdict == "unsat" else step // 2):
-                return
+                strengths.bisect(bracket, bracket.size(bracket.proved), bracket.failing, width)
+            else:
+                stride = 2 * step if verdict == "unsat" else step // 2
 
 
 def context(
@@ -186,9 +200,9 @@ def context(
             raise InputError("perturbation", str(error)) from None
         name = choice if isinstance(choice, str) else choice["name"]
         searches.append(_Search({"perturbation": name}, made, float(precision), steps))
-    start = time.monotonic()
-    prepared, findings = prepare(model, inputs, options), []
+    clock = Clock.starting(timeout, options)
+    loaded, findings = load(model, inputs, options, clock), []
     for search in searches:
-        findings += measure_all(search, prepared, options, timeout, start)
-        start = time.monotonic()
+        findings += measure_all(search, loaded, options, clock)
+        clock = clock.restarted()
     return findings

@@ -1,4 +1,4 @@
-"""Files that a study leaves: VNN-COMP instances, and counterexamples."""
+"""Files that a measure leaves: VNN-COMP instances, and counterexamples."""
 
 import csv
 from pathlib import Path
@@ -25,24 +25,35 @@ def export_instances(
     folder, rows = new_folder(path), []
     with blaming(folder):
         for number, (classifier, dataset) in enumerate(prepared):
-            classes, model = classifier.graph.outputs, f"model{number}.onnx"
+            model = f"model{number}.onnx"
             (folder / model).write_bytes(classifier.model.proto.SerializeToString())
             for index, values in enumerate(dataset.values):
                 point, labels = values.astype(classifier.dtype).astype(float), dataset.labels
                 label = classifier.scores(point).argmax() if labels is None else labels[index]
-                rivals = [k for k in range(classes) if k != label and target in (None, k)]
-                query = Property(len(point), classes)
-                lower, upper = (
-                    np.clip(point + e, *clip or (None, None)) for e in (-epsilon, epsilon)
-                )
-                others, own = query.y[rivals], query.y[label]
-                if rivals:
-                    query.assume(query.x >= lower, query.x <= upper)
-                    query.forbid((others <= own if classifier.argmin else others >= own).any())
-                    rows.append([model, f"model{number}_input{index}.vnnlib", f"{timeout:g}"])
-                    (folder / rows[-1][1]).write_text(str(query), "utf-8")
+                if target == label:
+                    continue
+                lower, upper = point - epsilon, point + epsilon
+                if clip:
+                    lower, upper = lower.clip(*clip), upper.clip(*clip)
+                name = f"model{number}_input{index}.vnnlib"
+                query = _label_lost(classifier, lower, upper, int(label), target)
+                (folder / name).write_text(str(query), "utf-8")
+                rows.append([model, name, f"{timeout:g}"])
         with (folder / "instances.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _label_lost(
+    classifier: Classifier, lower: np.ndarray, upper: np.ndarray, label: int, target: int | None
+) -> Property:
+    """The query whether some rival catches up with the label within a box."""
+    classes = classifier.graph.outputs
+    query = Property(len(lower), classes)
+    rivals = query.y[[k for k in range(classes) if k != label and target in (None, k)]]
+    catches_up = rivals <= query.y[label] if classifier.argmin else rivals >= query.y[label]
+    query.assume(query.x >= lower, query.x <= upper)
+    query.forbid(catches_up.any())
+    return query
 
 
 def save_counterexample(finding: Finding, stem: Path) -> Path | None:

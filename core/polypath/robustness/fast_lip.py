@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Unpack
 
@@ -15,12 +16,21 @@ from polypath.engine.chain import ChainSpec
 from polypath.engine.task import DomainStage, checked_bound
 from polypath.graph import Activation, Graph, Linear, Operator
 from polypath.machine.budget import Budget
+from polypath.robustness.bracket import LOOK_SECONDS, Bracket
 from polypath.robustness.classifier import Case
 from polypath.robustness.finding import Finding
-from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
+from polypath.robustness.measure import Fields, Keep, Measure, joined, note_if_late, steps_of
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Models, Options, prepare, require
-from polypath.robustness.radii import around, norm_name
+from polypath.robustness.preparation import Clock, Models, Options, load, require
+from polypath.robustness.radii import Distances, around, norm_name
+
+# The search for the radius within which the constant certifies most.
+_FIRST_EPSILON = 1e-3  # small enough for most neurons to be stable, on inputs from 0 to 1
+_GROWTH = 4  # while the whole region is certified
+_WIDEST_RATIO = 64  # between the ends that are bisected, lest a tiny lower end waste rounds
+_CLOSE_RATIO = 1.002  # at which the two ends have met
+_MOST_ROUNDS = 30
+_RUNGS = 1024  # into which a radius is cut, if onnxruntime contradicts it
 
 
 def gradient_sizes(graph: Graph, bounds: Bounds) -> np.ndarray:
@@ -82,23 +92,49 @@ class _FastLip(Measure):
             certified = float(np.clip(rounding.down(leads / constants).min(), 0, epsilon))
             return {"epsilon": epsilon, "lipschitz": float(constants.max()), "certified": certified}
 
-        def noted(fields: Fields) -> Fields:
-            return fields | {"note": TIMED_OUT if budget.expired() else ""}
-
         if self.settings["epsilon"]:
-            return noted(within(self.settings["epsilon"]))
-        # The constant grows with the region, so the best radius is where the two meet.
-        best, low, high = within(1e-3), 0.0, math.inf
-        latest = best
-        for _ in range(30):
+            best = within(self.settings["epsilon"])
+        else:
+            best = _best_radius(within, budget, lambda found: keep(self._confirmed(case, found)))
+        fields = self._confirmed(case, best)
+        return fields | {"note": joined([fields["note"], note_if_late(budget)])}
+
+    def _confirmed(self, case: Case, found: dict[str, float]) -> Fields:
+        """With the radius lowered, if onnxruntime has a counterexample within it."""
+        rung = found["certified"] / _RUNGS
+        if not rung > 0:
+            return found | {"note": ""}
+        bracket = Bracket(Distances(case, self.settings["norm"]), len(case.rivals), rung)
+        bracket.cleared[:] = _RUNGS
+        bracket.confirm()
+        if not bracket.is_contradicted:
+            return found | bracket.fields()
+        return found | bracket.fields() | {"certified": bracket.size(bracket.confirmed)}
+
+
+def _best_radius(
+    within: Callable[[float], dict[str, float]],
+    budget: Budget,
+    keep: Callable[[dict[str, float]], None],
+) -> dict[str, float]:
+    """The constant grows with the region, so the best radius is where the two meet."""
+    best = latest = within(_FIRST_EPSILON)
+    low, high, kept_at = 0.0, math.inf, -math.inf
+    for _ in range(_MOST_ROUNDS):
+        if time.monotonic() > kept_at + LOOK_SECONDS:
             keep(best)
-            low = max(low, latest["certified"])
-            high = latest["epsilon"] if latest["certified"] < latest["epsilon"] else high
-            if high < 1.002 * low or budget.expired():
-                break
-            latest = within(4 * low if math.isinf(high) else math.sqrt(high * max(low, high / 64)))
-            best = max(best, latest, key=lambda found: found["certified"])
-        return noted(best)
+            kept_at = time.monotonic()
+        low = max(low, latest["certified"])
+        if latest["certified"] < latest["epsilon"]:
+            high = latest["epsilon"]
+        if high < _CLOSE_RATIO * low or budget.expired():
+            break
+        if math.isinf(high):
+            latest = within(_GROWTH * low)
+        else:
+            latest = within(math.sqrt(high * max(low, high / _WIDEST_RATIO)))
+        best = max(best, latest, key=lambda found: found["certified"])
+    return best
 
 
 def lipschitz(
@@ -117,12 +153,11 @@ def lipschitz(
     The constant holds within `epsilon`, which by default is chosen for the largest radius. The
     chain's domains bound the hidden neurons.
     """
-    start = time.monotonic()
+    clock = Clock.starting(timeout, options)
     require(epsilon is None or 0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
     stages = [step.stage for step in steps_of(chain, options)]
     domains = [stage.domain for stage in stages if isinstance(stage, DomainStage)]
     require(bool(domains), "chain", "at least one domain", chain)
     settings = {"norm": norm_name(norm), "target": target, "epsilon": epsilon}
-    return measure_all(
-        _FastLip(settings, domains), prepare(model, inputs, options), options, timeout, start
-    )
+    loaded = load(model, inputs, options, clock)
+    return measure_all(_FastLip(settings, domains), loaded, options, clock)

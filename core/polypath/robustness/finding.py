@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.data import Picture
+from polypath.data import Picture, StoredInput
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +25,19 @@ class Finding:
     rests_on: tuple[str, ...] = ()
     note: str = ""
     seconds: float = 0.0
-    original: np.ndarray | None = field(
-        default=None, repr=False, compare=False
-    )  # in the model's shape and type
+    stored_input: StoredInput | None = field(default=None, repr=False, compare=False)
     counterexample: np.ndarray | None = field(default=None, repr=False, compare=False)
     picture: Picture | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def original(self) -> np.ndarray | None:
+        """The input in the model's shape and type. It is made anew each time, to save memory."""
+        return self.stored_input and self.stored_input.as_array()
+
+    @property
+    def is_reached(self) -> bool:
+        """If not, the run ended before the model had even classified this input."""
+        return self.predicted is not None
 
     @property
     def bracket(self) -> tuple[float, float]:

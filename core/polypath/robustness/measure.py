@@ -1,7 +1,7 @@
 """What every measure of robustness does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ Keep = Callable[[Fields], None]
 TIMED_OUT = "timed out"
 OUT_OF_MEMORY = "ran out of memory"
 
+_COMPARED = 3  # inputs on which the graph is compared with onnxruntime; a misreading shows on any
+
 
 @dataclass(frozen=True)
 class Measure(ABC):
@@ -35,7 +37,7 @@ class Measure(ABC):
     def check(self, classifier: Classifier, dataset: Dataset) -> None:
         """Refuse what it cannot measure, before any work is done."""
         with numerics():
-            classifier.check(dataset.values[:3])
+            classifier.check(dataset.values[:_COMPARED])
         name, classes = classifier.model.source, classifier.graph.outputs
         dataset.check_classes(classes, name)
         require(classes > 1 or not self.classifies, name, "two or more outputs", classes)
@@ -62,6 +64,15 @@ def steps_of(chain: ChainSpec, options: Options) -> list[Step]:
 
 def winner(classifier: Classifier, point: np.ndarray, rivals: np.ndarray) -> int:
     return int(rivals[classifier.scores(point)[rivals].argmax()])
+
+
+def joined(notes: Iterable[str]) -> str:
+    """Each of them once, without the empty ones."""
+    return "; ".join(note for note in dict.fromkeys(notes) if note)
+
+
+def note_if_late(budget: Budget) -> str:
+    return TIMED_OUT if budget.expired() else ""
 
 
 def note_on(lost: Lost) -> str:

@@ -22,10 +22,9 @@ from polypath.machine.worker import can_fork
 from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import OUT_OF_MEMORY, TIMED_OUT, Fields, Measure, note_on, winner
-from polypath.robustness.preparation import Options, require
+from polypath.robustness.preparation import Clock, Loaded, Options
 
 _OWN_TARGET = "the target is its own label"
-_FREE_SECONDS = 0.25  # of loading, so that a small model's takes nothing from its inputs
 _SHOWN = ("certified", "attacked", "proved", "failing")  # on a terminal, as they improve
 
 
@@ -98,7 +97,7 @@ class _Schedule:
     """Each input has `seconds`, less its share of what loading, compiling and overruns took."""
 
     seconds: float
-    deadline: float  # of the whole study
+    deadline: float  # of the last input
     workers: int
 
     def allot(self, inputs_left: int) -> float:
@@ -135,12 +134,10 @@ def _label(dataset: Dataset, index: int) -> int | None:
 class _Collector:
     """Makes findings of the news, and hands them to `progress` in the order of the inputs."""
 
-    def __init__(
-        self, measure: Measure, prepared: list[tuple[Classifier, Dataset]], options: Options
-    ) -> None:
-        self.measure, self.prepared, self.progress = measure, prepared, options.get("progress")
-        self.count = len(prepared[0][1].values)
-        self.total = self.count * len(prepared)
+    def __init__(self, measure: Measure, loaded: list[Loaded], options: Options) -> None:
+        self.measure, self.loaded, self.progress = measure, loaded, options.get("progress")
+        self.count = len(loaded[0].dataset.values)
+        self.total = self.count * len(loaded)
         self.findings: list[Finding] = []
         self.waiting: dict[int, _News] = {}  # the latest on each input that has no finding yet
         self.heard: dict[int, float] = {}  # and when
@@ -149,13 +146,16 @@ class _Collector:
         self.waiting[news.place], self.heard[news.place] = news, time.monotonic()
         if not news.is_final and news.place == len(self.findings):
             tell(f"input {news.place % self.count}: {_status(news.fields)}")
-        while (first := self.waiting.get(len(self.findings))) and first.is_final:
-            self._add(self.waiting.pop(first.place).fields)
-            del self.heard[first.place]
+        place = len(self.findings)
+        while place in self.waiting and self.waiting[place].is_final:
+            self._add(self.waiting.pop(place).fields)
+            del self.heard[place]
+            place += 1
 
     def cut_short(self, note: str) -> None:
         """Every input that is left gets what is known of it."""
-        while (place := len(self.findings)) < self.total:
+        while len(self.findings) < self.total:
+            place = len(self.findings)
             fields: Fields = {"note": f"{note} before this input was reached"}
             if news := self.waiting.get(place):
                 seconds = news.fields["seconds"] + time.monotonic() - self.heard[place]
@@ -164,18 +164,21 @@ class _Collector:
 
     def _add(self, fields: Fields) -> None:
         model, index = divmod(len(self.findings), self.count)
-        classifier, dataset = self.prepared[model]
+        classifier, dataset = self.loaded[model].classifier, self.loaded[model].dataset
+        stored = None
+        if isinstance(classifier, Classifier):
+            stored = dataset.stored_input(index, classifier.shape, classifier.dtype)
         fields = {"label": _label(dataset, index)} | fields
         if fields.get("note") != _OWN_TARGET:
             fields = self.measure.if_unmeasured | fields
         is_named = dataset.folders and fields["label"] is not None
         finding = self.measure.kind(
-            model=classifier.model.source,
+            model=self.loaded[model].name,
             index=index,
             input=dataset.names[index],
             is_labelled=dataset.labels is not None,
             label_name=dataset.folders[fields["label"]] if is_named else None,
-            original=dataset.values[index].astype(classifier.dtype).reshape(classifier.shape),
+            stored_input=stored,
             picture=dataset.picture,
             **self.measure.settings | fields,
         )
@@ -201,29 +204,26 @@ def _executor(items: int, machine: Budget, options: Options, here: bool) -> tupl
 
 
 def measure_all(
-    measure: Measure,
-    prepared: list[tuple[Classifier, Dataset]],
-    options: Options,
-    timeout: float | None = None,
-    start: float | None = None,
+    measure: Measure, loaded: list[Loaded], options: Options, clock: Clock
 ) -> list[Any]:
-    """The findings, model by model in the order of the inputs.
-
-    `timeout` is for each. The time since `start`, when the loading began, is taken from them all.
-    """
-    require(timeout is None or timeout > 0, "timeout", "a positive number of seconds", timeout)
-    classifiers, datasets = [c for c, _ in prepared], [d for _, d in prepared]
-    clip, seconds = options.get("clip") or (-math.inf, math.inf), timeout or math.inf
+    """The findings, model by model in the order of the inputs."""
+    collector = _Collector(measure, loaded, options)
+    for entry in loaded:
+        if isinstance(entry.classifier, Lost) and entry.classifier.hung:
+            collector.cut_short(TIMED_OUT)
+            return collector.findings
+    classifiers = [entry.pair[0] for entry in loaded]
+    datasets = [entry.dataset for entry in loaded]
+    clip = options.get("clip") or (-math.inf, math.inf)
     job = _Job(measure, classifiers, [dataset.picture for dataset in datasets], clip)
-    collector = _Collector(measure, prepared, options)
     machine = machine_budget(options.get("cores"), None, options.get("device", HOST))
     here = has_own_plugins(options.get("registry")) or measure.has_own_code or calls_stay_here()
     executor, workers = _executor(collector.total, machine, options, here)
-    turns = math.ceil(collector.total / workers)
-    deadline = (start or time.monotonic()) + _FREE_SECONDS + turns * seconds
+    deadline = clock.deadline(collector.total, workers)
     if isinstance(executor, Cluster):  # its workers may come and go, and have the devices
         deadline, machine = math.inf, replace(machine, device=HOST)
-    run = functools.partial(_run, job, datasets, executor, _Schedule(seconds, deadline, workers))
+    schedule = _Schedule(clock.seconds, deadline, workers)
+    run = functools.partial(_run, job, datasets, executor, schedule)
     try:
         with listening(collector.hear):
             lost = call(run, replace(machine, deadline=deadline), here)

@@ -1,7 +1,6 @@
 """Robustness within a distance: the largest radius that is proved, or a verdict at one radius."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Unpack
@@ -20,17 +19,33 @@ from polypath.robustness.bracket import Bracket, sized
 from polypath.robustness.classifier import Case
 from polypath.robustness.export import export_instances
 from polypath.robustness.finding import Finding
-from polypath.robustness.measure import TIMED_OUT, Fields, Keep, Measure, steps_of
+from polypath.robustness.measure import (
+    TIMED_OUT,
+    Fields,
+    Keep,
+    Measure,
+    joined,
+    note_if_late,
+    steps_of,
+)
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Models, Options, prepare, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require
+from polypath.robustness.second_look import likeliest_points
 from polypath_specs.files import FilePath
 
 Norm = Literal["inf", "2", "1"]
 
 ATTACK = [{"name": "attack", "restarts": 18, "steps": 25}]
+# Before a proof at one radius, where a miss costs only time.
+_GLANCE = [{"name": "attack", "restarts": 10, "steps": 10, "share": 0.25}]
 _FIRST_SHARE = 0.8  # of an input's time, at most, for the lowest rung; the attack needs some too
 _ATTACK_SHARE = 0.25  # of the time that this leaves
 _FARTHEST = 2.0**20  # where no limits say how far is far enough
+_GROWTH = 16  # of the attack's reach on the way there
+_NEAREST_RIVALS = 3  # whose worst corners get a second look
+_WAYPOINTS = 12  # tried at once on the way to a counterexample, for an earlier one
+_CLEAR_LOSS = -1e-5  # a margin that onnxruntime's rounding is unlikely to undo
+_EXPORTED_TIMEOUT = 300  # seconds for an instance, where the run itself has no limit
 
 
 def norm_name(norm: str | float) -> str:
@@ -65,17 +80,32 @@ class Distances:
     def _replay(self, point: np.ndarray, radius: float) -> tuple[Variable, ...] | None:
         """The first counterexample on the way to the point, if there is one within the radius."""
         case = self.case
-        step = (
-            np.clip(np.nan_to_num(point), case.limits.lower[0], case.limits.upper[0]) - case.point
-        )
-        whole = step = step * min(1, (1 - 1e-12) * radius / (self.length(step) + 1e-300))
-        for least in (0.0, 0.9):
-            fractions = np.linspace(least, 1, 13)[1:, None]
+        whole = step = self._step_towards(point, radius)
+        for least in (0.0, 0.9):  # the whole way, and then the last tenth of what remains
+            fractions = np.linspace(least, 1, _WAYPOINTS + 1)[1:, None]
             margins = case.margins.evaluate(case.point + fractions * step)[-1].min(1)
-            step = step * fractions[np.append(margins[:-1] < -1e-5, True).argmax()]
-        for value in map(case.stepped, (step, whole)):
-            if (length := self.length(value - case.point)) <= radius and case.is_fooled(value):
-                return sized(value, length)
+            step = step * fractions[np.append(margins[:-1] < _CLEAR_LOSS, True).argmax()]
+        return self._witness(step, radius) or self._witness(whole, radius)
+
+    def _step_towards(self, point: np.ndarray, radius: float) -> np.ndarray:
+        """It stays within the limits, and just short of the radius."""
+        limits = self.case.limits
+        step = np.clip(np.nan_to_num(point), limits.lower[0], limits.upper[0]) - self.case.point
+        return step * min(1, (1 - 1e-12) * radius / (self.length(step) + 1e-300))
+
+    def _witness(self, step: np.ndarray, radius: float) -> tuple[Variable, ...] | None:
+        value = self.case.stepped(step)
+        length = self.length(value - self.case.point)
+        return sized(value, length) if length <= radius and self.case.is_fooled(value) else None
+
+    def second_look(self, radius: float) -> tuple[Variable, ...] | None:
+        region = around(self.case, radius, self.norm)
+        for point in likeliest_points(self.case.margins, region, _NEAREST_RIVALS):
+            step = point - self.case.point
+            if self.length(self.case.stepped(step) - self.case.point) > radius:
+                step = self._step_towards(point, radius)
+            if witness := self._witness(step, radius):
+                return witness
         return None
 
     def attack(self, bracket: Bracket, attack: Sequence[Step], budget: Budget) -> float:
@@ -85,7 +115,8 @@ class Distances:
         reach = whole if math.isfinite(whole) else 1.0
         bracket.attack(reach, attack, budget)
         while math.isinf(whole) and math.isinf(bracket.failing) and reach < _FARTHEST:
-            bracket.attack(reach := 16 * reach, attack, budget)
+            reach *= _GROWTH
+            bracket.attack(reach, attack, budget)
         return reach
 
 
@@ -129,8 +160,8 @@ class _Search(Measure):
 
     def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         def fields(bracket: Bracket) -> Fields:
-            ends = {"certified": bracket.size(bracket.proved), "attacked": finite(bracket.failing)}
-            return bracket.fields() | ends
+            certified = bracket.size(bracket.confirmed)
+            return bracket.fields() | {"certified": certified, "attacked": finite(bracket.failing)}
 
         distances = Distances(case, self.settings["norm"])
         bracket = Bracket(distances, len(case.rivals), self.precision, lambda b: keep(fields(b)))
@@ -139,7 +170,7 @@ class _Search(Measure):
         attacking = budget.within(_ATTACK_SHARE * budget.remaining())
         reach = distances.attack(bracket, self.attack, attacking)
         bracket.prove(bracket.rung_of(reach), self.steps, budget)
-        return fields(bracket) | {"note": TIMED_OUT if budget.expired() else ""}
+        return fields(bracket) | {"note": joined([bracket.note, note_if_late(budget)])}
 
 
 class _Decide(_Search):
@@ -150,10 +181,13 @@ class _Decide(_Search):
     def __call__(self, case: Case, budget: Budget, keep: Keep) -> Fields:
         bracket = Bracket(Distances(case, self.settings["norm"]), len(case.rivals), self.precision)
         verdict = bracket.attempt(1, [*self.attack, *self.steps], budget)
+        bracket.confirm()
+        if bracket.is_contradicted:
+            verdict = "sat"
         return bracket.fields() | {
             "verdict": {"unsat": "certified", "sat": "attacked"}.get(verdict, "unknown"),
             "attacked": finite(bracket.failing),
-            "note": TIMED_OUT if verdict == "timed-out" else "",
+            "note": TIMED_OUT if verdict == "timed-out" else bracket.note,
         }
 
 
@@ -172,13 +206,13 @@ def radius(
 
     The radius is a multiple of `precision`. `timeout` is in seconds for each input.
     """
-    start = time.monotonic()
+    clock = Clock.starting(timeout, options)
     require(1e-9 <= precision < math.inf, "precision", "a number of at least 1e-9", precision)
     settings = {"norm": norm_name(norm), "target": target}
     search = _Search(
         settings, float(precision), steps_of(ATTACK, options), steps_of(chain, options)
     )
-    return measure_all(search, prepare(model, inputs, options), options, timeout, start)
+    return measure_all(search, load(model, inputs, options, clock), options, clock)
 
 
 def certify(
@@ -200,13 +234,14 @@ def certify(
     require(0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
     settings = {"norm": norm_name(norm), "epsilon": float(epsilon), "target": target}
     require(not export or settings["norm"] == "inf", "export", "the norm inf", norm)
-    glance = steps_of([ATTACK[0] | {"restarts": 10, "steps": 10, "share": 0.25}], options)
-    decide = _Decide(settings, float(epsilon), glance, steps_of(chain, options))
-    start = time.monotonic()
-    prepared = prepare(model, inputs, options)
-    if export:
-        for pair in prepared:
-            decide.check(*pair)
-        export_instances(export, prepared, epsilon, options.get("clip"), target, timeout or 300)
-        start = time.monotonic()  # writing files is no part of deciding
-    return measure_all(decide, prepared, options, timeout, start)
+    clock = Clock.starting(timeout, options)
+    decide = _Decide(settings, float(epsilon), steps_of(_GLANCE, options), steps_of(chain, options))
+    if not export:
+        return measure_all(decide, load(model, inputs, options, clock), options, clock)
+    loaded = load(model, inputs, options, Clock())  # writing files is no part of deciding
+    pairs = [entry.pair for entry in loaded]
+    for classifier, dataset in pairs:
+        decide.check(classifier, dataset)
+    seconds = timeout or _EXPORTED_TIMEOUT
+    export_instances(export, pairs, epsilon, options.get("clip"), target, seconds)
+    return measure_all(decide, loaded, options, clock.restarted())

@@ -19,13 +19,17 @@ from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import Fields, Keep, Measure, steps_of, winner
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Models, Options, prepare, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require
 from polypath.robustness.radii import ATTACK, Distances, finite, norm_name
 from polypath.robustness.transforms import Transform, read_transform
+from polypath_specs import InputError
 
 _RADII = {"inf": 0.1, "2": 3.0, "1": 30.0}  # the authors', for pixels from 0 to 1
 _NUMBERS = 1 << 19  # in one array of gradients
-_POWER_STEPS = 12
+_POWER_STEPS = 12  # the score is an estimate, so the eigenvalue need only be near
+_DIFFERENCE_STEP = 1e-6  # for the Hessian times a direction, in float64
+_ATTACK_RUNGS = 1000  # in the radius of the samples: how finely the attack bisects
+_STRETCHES = np.geomspace(0.5, 8, 41)  # of a counterexample, to outlast a transformation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +74,7 @@ def _gradients(graph: Graph, points: np.ndarray) -> np.ndarray:
 
 def _curvatures(graph: Graph, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """(outputs, points) the Hessians' largest eigenvalues in size, by power iteration."""
-    points, step = points.astype(float), 1e-6
+    points, step = points.astype(float), _DIFFERENCE_STEP
     here = _gradients(graph, points)
     direction = random.standard_normal(here.shape)
     for _ in range(_POWER_STEPS):
@@ -98,9 +102,10 @@ class _Estimate(Measure):
         super().check(classifier, dataset)
         importlib.import_module("scipy.stats")  # once, and not in every worker
         functions = (node.function for node in classifier.logits.activations.values())
-        if self.settings["order"] == 2 and (kinked := [f.name for f in functions if f.is_sharp]):
-            expected = "smooth activations for --order 2"
-            require(False, classifier.model.source, expected, kinked[0])
+        kinked = [function.name for function in functions if function.is_sharp]
+        if self.settings["order"] == 2 and kinked:
+            expected = "expected smooth activations for --order 2"
+            raise InputError(classifier.model.source, f"{expected}, not {kinked[0]}")
         if self.transform:
             self.transform(dataset.values[:1].reshape(classifier.shape), dataset.picture)
 
@@ -131,14 +136,15 @@ class _Estimate(Measure):
 
     def _attacked(self, case: Case, budget: Budget) -> dict[str, Any]:
         distances = Distances(case, self.settings["norm"])
-        bracket = Bracket(distances, len(case.rivals), self.settings["radius"] / 1000)
+        bracket = Bracket(distances, len(case.rivals), self.settings["radius"] / _ATTACK_RUNGS)
         distances.attack(bracket, self.attack, budget)
         if bracket.counterexample is None or not self.transform:
             return bracket.fields() | {"attacked": finite(bracket.failing)}
-        for stretch in np.geomspace(0.5, 8, 41):  # until it outlasts the transformation
+        for stretch in _STRETCHES:
             moved = case.point + stretch * (bracket.counterexample - case.point)
             value = case.stepped(np.clip(moved, *case.clip) - case.point)
-            if case.is_fooled(seen := self._seen(case, value[None])):
+            seen = self._seen(case, value[None])
+            if case.is_fooled(seen):
                 return {
                     "counterexample": value,
                     "counterexample_class": winner(case.classifier, seen, case.rivals),
@@ -163,10 +169,12 @@ class _Estimate(Measure):
             return {"note": "a gradient is not finite"}
         starts = weibull.survey(maxima)
         # Only the nearest rival decides, so the others need no more than that survey.
-        scores, fits = distance(maxima.max(1) + starts[0] * np.ptp(maxima, 1)), {}
-        while (nearest := int(scores.argmin())) not in fits:
+        scores = distance(maxima.max(1) + starts[0] * np.ptp(maxima, 1))
+        nearest, fits = int(scores.argmin()), {}
+        while nearest not in fits:
             fits[nearest] = weibull.fit(maxima[nearest], starts[:, nearest])
             scores[nearest] = distance(fits[nearest].end)[nearest]
+            nearest = int(scores.argmin())
         estimate = min(scores[nearest], self.settings["radius"])
         found = self._attacked(case, budget)
         return found | {
@@ -208,5 +216,5 @@ def clever(
     change = read_transform(transform, (low, high)) if transform else None
     attack = steps_of(ATTACK, options)
     measure = _Estimate(settings, batches, samples, seed, change, attack, callable(transform))
-    prepared = prepare(model, inputs, options)
-    return measure_all(measure, prepared, options)
+    unlimited = Clock()
+    return measure_all(measure, load(model, inputs, options, unlimited), options, unlimited)

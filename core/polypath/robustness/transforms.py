@@ -17,7 +17,7 @@ def read_transform(
     choice: str | Callable[[np.ndarray], np.ndarray], clip: tuple[float, float]
 ) -> Transform:
     if callable(choice):
-        return functools.partial(_own, choice)
+        return functools.partial(_users, choice)
     match = re.fullmatch(r"bits=([1-8])|jpeg=([1-9][0-9]?)", choice)
     if not match:
         raise InputError("transform", f"expected bits=1 to 8 or jpeg=1 to 99, not {choice!r}")
@@ -26,7 +26,9 @@ def read_transform(
     return functools.partial(_jpeg, int(match[2]))
 
 
-def _own(function: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, _: object) -> np.ndarray:
+def _users(
+    function: Callable[[np.ndarray], np.ndarray], batch: np.ndarray, _: object
+) -> np.ndarray:
     return function(batch)
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_PENALTY = (
-    0.01  # times the squared shape, which otherwise runs off when the maxima look like Gumbel
-)
+# Times the squared shape, which otherwise runs off when the maxima look like a Gumbel distribution.
+_PENALTY = 0.01
 _GAPS = np.geomspace(1e-6, 30, 60)  # from the largest maximum to the end point, in their range
-_LEAST_P = 0.001
+_LEAST_P = 0.001  # of the test of a fit; below it the fit is not trusted
+_NEWTON_STEPS = 12  # from a shape of 1, enough to settle at any that the penalty allows
+_EQUAL = 1e-6  # maxima within this share of each other differ only by float32 rounding
 
 
 class Fit(NamedTuple):
@@ -35,7 +36,7 @@ def survey(maxima: np.ndarray) -> np.ndarray:
     top = logs.max(-1)
     logs -= top[..., None]
     shape, total = np.ones(logs.shape[:2]), logs.sum(-1)
-    for _ in range(12):
+    for _ in range(_NEWTON_STEPS):
         weights = np.exp(shape[..., None] * logs)
         mass = weights.sum(-1)
         mean, square = ((weights * logs**k).sum(-1) / mass for k in (1, 2))
@@ -62,7 +63,7 @@ def fit(maxima: np.ndarray, start: np.ndarray) -> Fit:
         return optimize.fmin(total, guess, xtol=1e-2, ftol=1e-2, maxfun=120, disp=False)
 
     top, width, (gap, shape, scale) = float(maxima.max()), float(np.ptp(maxima)), start
-    if not width > 1e-6 * top:
+    if not width > _EQUAL * top:
         return Fit(top, None)
     heights = -_depths(maxima)
     with warnings.catch_warnings(action="ignore"):  # the test below judges the fit

@@ -25,6 +25,8 @@ from polypath.machine.jobs import JobWorker, Lost
 from polypath.version import __version__
 from polypath_specs import InputError
 
+_CONNECT_SECONDS = 10
+
 _workers: dict[tuple[str, int], JobWorker] = {}  # on a Dask worker: by run and by thread
 
 
@@ -51,8 +53,8 @@ def _run(version: str, run: str, job: bytes, budget: Budget, item: bytes, second
     if key not in _workers or _workers[key].channel.closed:
         _release(lambda other: other[1] == key[1])
         memory = min(available_memory(), host.memory_manager.memory_limit or 1 << 62)
-        own = replace(budget, memory=memory // host.state.nthreads)
-        _workers[key] = start_worker(_Packed(job), own)
+        share = replace(budget, memory=memory // host.state.nthreads)
+        _workers[key] = start_worker(_Packed(job), share)
     _workers[key].give(item, seconds + PATIENCE)
     return _workers[key].outcome()
 
@@ -79,7 +81,11 @@ class Cluster:
         for name in ("distributed", "distributed.client"):  # we say it in one line
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
-            client = distributed.Client(self.address, timeout=10, set_as_default=False)
+            # A client that is given a malformed address takes 20 s to fall apart.
+            distributed.comm.get_address_host(self.address)
+            client = distributed.Client(
+                self.address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
         except (OSError, ValueError) as error:
             raise InputError(self.address, f"cannot reach a Dask scheduler: {error}") from None
         run, items = uuid.uuid4().hex, iter(items)
@@ -94,8 +100,9 @@ class Cluster:
             """Workers may come and go. Each gets one item to go on with."""
             room = 2 * max(1, sum(client.nthreads().values())) - len(flying)
             for item, seconds in itertools.islice(items, max(room, 0)):
-                own = (self.budget, pickle.dumps(item), seconds)
-                flying[future := submit(_run, __version__, run, packed, *own)] = item
+                arguments = (packed, self.budget, pickle.dumps(item), seconds)
+                future = submit(_run, __version__, run, *arguments)
+                flying[future] = item
                 ended.add(future)
 
         with client:
