@@ -56,6 +56,41 @@ def test_an_overflow_cannot_be_hidden(hiding):
     check_lowering(network, inputs=[[np.full((1, 1), 100)]])
 
 
+def _ignoring_the_first(shape):
+    """Weights that are zero wherever they meet the first of 80 channels."""
+    return np.diag(np.arange(80) > 0).reshape(shape).astype(float)
+
+
+ZERO_WEIGHTS = {
+    "sparse matrix": ("MatMul", [1, 80], (80, 80)),
+    "sparse Gemm": ("Gemm", [1, 80], (80, 80)),
+    "matrix on many rows": ("MatMul", [3, 80], (80, 80)),
+    "Conv": ("Conv", [1, 80, 4, 4], (80, 80, 1, 1)),
+    "ConvTranspose": ("ConvTranspose", [1, 80, 4, 4], (80, 80, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("kind", ZERO_WEIGHTS)
+def test_an_overflow_cannot_be_hidden_by_weights_that_are_not_stored(kind):
+    operator, shape, weights = ZERO_WEIGHTS[kind]
+    nodes = [node("Exp", "X", "u"), node(operator, "u,W")]
+    point = np.zeros(shape)
+    point[0, 0] = 100
+    check_lowering(model(nodes, shape, {"W": _ignoring_the_first(weights)}), inputs=[[point]])
+
+
+def test_zero_weights_stop_a_float32_proof_only_where_a_value_may_overflow(files):
+    nodes = [node("Mul", "X,S", "z"), node("Relu", "z", "u"), node("MatMul", "u,W")]
+    network = model(nodes, [1, 80], {"S": 1e30, "W": _ignoring_the_first((80, 80))})
+    ports = "(declare-network f (declare-input X float32 [1,80]) (declare-output Y float32 [1,80]))"
+    rest = [f"(and (>= X[0,{k}] -1.0) (<= X[0,{k}] 1.0))" for k in range(1, 80)]
+    for upper, is_finite in ((1, True), (10**10, False)):
+        first = f"(and (>= X[0,0] 0.0) (<= X[0,0] {upper}.0))"
+        problem = files.problem(query2(ports, first, *rest, f"(>= Y[0,1] {10**31}.0)"), network)
+        for stage in ("interval", "multipath", "lp"):
+            assert proves(problem, stage) == is_finite, stage
+
+
 POW = model([node("Split", "X", "a,b", axis=1, num_outputs=2), node("Pow", "a,b")], [1, 2])
 
 

@@ -8,10 +8,20 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from polypath.graph.operators import COPY_COST, Dense, Entries, Operator, distinct, renumbering
+from polypath.graph.operators import (
+    COPY_COST,
+    Dense,
+    Entries,
+    Operator,
+    distinct,
+    is_everything,
+    renumbering,
+)
 from polypath.kernels import breadth, constant
 
 _CACHE = 1 << 16  # numbers gathered at a time
+_MIN_COLUMNS = 256  # of one matrix product, below which BLAS is slow
+_SMALL_STENCIL = 1 << 20  # indices; a stencil this small is built even if a matrix is smaller
 
 
 @dataclass(frozen=True)
@@ -32,28 +42,30 @@ class _Stencil:
         shape: tuple[int, int],
     ) -> "_Stencil":
         """Arguments as for `Convolution.over`."""
-        rank = len(strides)
-        inputs = np.where(inputs < 0, shape[1], inputs).astype(np.int32)
-        windows = sliding_window_view(inputs, kernel.shape[:rank], tuple(range(rank)))
-        steps = tuple(slice(0, n * s, s) for n, s in zip(outputs.shape, strides, strict=False))
-        reads = np.moveaxis(windows[steps], rank, -1).reshape(-1, kernel[..., 0].size)
+        inputs = np.where(inputs < 0, shape[1], inputs)
+        reads = _under_taps(inputs, kernel.shape[:-2], strides, outputs.shape[:-1])
         matrix = kernel.reshape(-1, kernel.shape[-1]).T
-        outputs = outputs.reshape(len(reads), -1)
+        outputs = outputs.reshape(reads.shape[1], -1)
         # Dilation and strides leave taps and channels without weights, and padding unused windows.
         taps, channels = np.any(matrix, axis=0), np.any(matrix, axis=1)
         if not taps.any():
             taps[0] = channels[0] = True
-        used = (outputs[:, channels] >= 0).any(1)
-        outputs = outputs[used][:, channels].ravel()
+        if not channels.all():
+            matrix, outputs = matrix[channels], outputs[:, channels]
+        if not taps.all():
+            matrix, reads = matrix[:, taps], reads[taps]
+        used = (outputs >= 0).any(1)
+        if not used.all():
+            outputs, reads = outputs[used], reads.compress(used, axis=1)
+        outputs = outputs.ravel()
         writes = np.full(shape[0], outputs.size)
         writes[outputs[outputs >= 0]] = np.flatnonzero(outputs >= 0)
-        return cls(matrix[channels][:, taps], np.ascontiguousarray(reads[used].T[taps]), writes)
+        return cls(np.asfortranarray(matrix), reads, writes)
 
     @property
     def cost(self) -> int:
-        return self.reads.size * (COPY_COST + 3 * len(self.kernel) // 2) + 2 * COPY_COST * len(
-            self.writes
-        )
+        per_read = COPY_COST + 3 * len(self.kernel) // 2
+        return per_read * self.reads.size + 2 * COPY_COST * len(self.writes)
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -70,7 +82,7 @@ class _Stencil:
         result = np.empty((len(kernel) * windows + 1, rows), np.result_type(x, kernel), like=x)
         result[-1] = 0
         by_channel = result[:-1].reshape(len(kernel), windows * rows)
-        step = max(1, _CACHE * breadth(x) // max(1, taps * rows), 256 // max(1, rows))
+        step = max(1, _CACHE * breadth(x) // max(1, taps * rows), _MIN_COLUMNS // max(1, rows))
         for start in range(0, windows, step):
             gathered = padded.take(reads[:, start : start + step], 0, mode="clip")
             part = by_channel[:, start * rows : (start + step) * rows]
@@ -123,9 +135,8 @@ class Convolution(Operator):
         rank = len(strides)
         spans = [-(-size // step) for size, step in zip(kernel.shape, strides, strict=False)]
         cells = [size + span - 1 for size, span in zip(outputs.shape, spans, strict=False)]
-        if np.prod([*cells, *spans, kernel.shape[-1]], dtype=float) > max(
-            1 << 20, math.prod(shape)
-        ):
+        backward_reads = np.prod([*cells, *spans, kernel.shape[-1]], dtype=float)
+        if backward_reads > max(_SMALL_STENCIL, math.prod(shape)):
             return forward.dense(shape[1])  # the kernel covers most of the image
         flipped = np.flip(_by_offset(kernel, spans, strides, 0), tuple(range(rank)))
         flipped = flipped.reshape(*spans, -1, kernel.shape[-1]).swapaxes(-1, -2)
@@ -177,15 +188,35 @@ class Convolution(Operator):
         return np.repeat(real, kept.sum(1)), columns[kept].astype(np.intp), weights[kept]
 
     def support(self, rows: np.ndarray) -> np.ndarray:
-        windows = np.unique(self._forward.locate(rows)[1])
-        return distinct(self._forward.reads[:, windows], self.shape[1])
+        reads = self._forward.reads
+        windows = distinct(self._forward.locate(rows)[1], reads.shape[1])
+        if len(windows) < reads.shape[1]:
+            reads = reads[:, windows]
+        return distinct(reads, self.shape[1])
 
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> Operator:
+        is_whole = is_everything(rows, self.shape[0]) and is_everything(columns, self.shape[1])
+        if is_whole and math.prod(self.shape) > self._forward.cost:
+            return self
         forward = self._forward.restrict(rows, renumbering(columns, self.shape[1]))
         if len(rows) * len(columns) > forward.cost:
             backward = self._backward.restrict(columns, renumbering(rows, self.shape[0]))
             return Convolution(forward, backward)
         return forward.dense(len(columns))
+
+
+def _under_taps(
+    image: np.ndarray, window: Sequence[int], strides: Sequence[int], counts: Sequence[int]
+) -> np.ndarray:
+    """(taps, windows) from an image (*axes, channels), with `counts` windows along its axes."""
+    rank = len(window)
+    # With the channels outermost, the one large copy below moves whole rows of the image.
+    planes = np.ascontiguousarray(np.moveaxis(image, -1, 0), np.int32)
+    view = sliding_window_view(planes, tuple(window), tuple(range(1, rank + 1)))
+    starts = [slice(0, count * step, step) for count, step in zip(counts, strides, strict=True)]
+    view = view[(slice(None), *starts)]  # (channels, *counts, *window)
+    view = np.moveaxis(view, range(-rank, 0), range(rank))  # (*window, channels, *counts)
+    return view.copy().reshape(math.prod(view.shape[: rank + 1]), -1)
 
 
 def _by_offset(

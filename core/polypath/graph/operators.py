@@ -16,6 +16,11 @@ import numpy as np
 from polypath.kernels import constant, on_device, take_columns
 
 COPY_COST = 15  # moving one number takes about as long as this many multiply-adds in BLAS
+_ENTRY_COST = 10  # and so does one entry of a sparse product
+_WORTH_SCIPY = 1 << 17  # cells; a smaller sparse matrix does not earn the time to import SciPy
+# On a device a sparse product is one gather for each term of a row. A dense product is quicker if
+# the matrix is small, or if it would take many gathers and the matrix still fits in memory.
+_DEVICE_SMALL, _DEVICE_LARGE, _DEVICE_GATHERS = 1 << 20, 1 << 27, 32
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns, weights
 
@@ -32,6 +37,11 @@ def distinct(indices: np.ndarray, size: int) -> np.ndarray:
     seen = np.zeros(size + 1, bool)
     seen[indices] = True
     return np.flatnonzero(seen[:size])
+
+
+def is_everything(indices: np.ndarray, size: int) -> bool:
+    """Whether these are all the indices below `size`, in order."""
+    return len(indices) == size and bool((indices == np.arange(size)).all())
 
 
 class Operator(ABC):
@@ -81,6 +91,10 @@ class Operator(ABC):
     @abstractmethod
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Operator":
         """The sub-matrix, in whichever form is fastest. Columns are distinct."""
+
+    def of_rows(self, rows: np.ndarray) -> "Operator":
+        """The sub-matrix with these rows and all columns."""
+        return self.restrict(rows, np.arange(self.shape[1]))
 
     def support(self, rows: np.ndarray) -> np.ndarray:
         """The inputs that these outputs depend on."""
@@ -144,8 +158,11 @@ class Sparse(Operator):
     """A matrix given by its entries, no two of them in the same place."""
 
     def __init__(self, entries: Entries, shape: tuple[int, int]) -> None:
-        order = np.argsort(entries[0], kind="stable")
-        self.row, self.column, self.weight = (part[order] for part in entries)
+        rows, columns, weights = entries
+        if (rows[1:] < rows[:-1]).any():
+            order = np.argsort(rows, kind="stable")
+            rows, columns, weights = rows[order], columns[order], weights[order]
+        self.row, self.column, self.weight = map(np.ascontiguousarray, (rows, columns, weights))
         self.shape = shape
         self.counts = np.bincount(self.row, minlength=shape[0])
         self.is_gather = bool(self.counts.max(initial=0) <= 1)  # no sums at all
@@ -158,7 +175,7 @@ class Sparse(Operator):
 
     @property
     def _sparse_cost(self) -> int:
-        return COPY_COST * self.shape[0] + (0 if self.is_gather else 10 * len(self.weight))
+        return COPY_COST * self.shape[0] + (0 if self.is_gather else _ENTRY_COST * len(self.weight))
 
     @property
     def cost(self) -> int:
@@ -171,12 +188,11 @@ class Sparse(Operator):
             columns = np.zeros(self.shape[0], np.intp)
             weights = np.zeros(self.shape[0], self.weight.dtype)
             columns[self.row], weights[self.row] = self.column, self.weight
-            if self.shape[0] == self.shape[1] and (columns == np.arange(len(columns))).all():
+            if is_everything(columns, self.shape[1]):
                 return lambda x: x * constant(weights, x)
             return lambda x: take_columns(x, constant(columns, x)) * constant(weights, x)
-        if size <= max(
-            self._sparse_cost, 0 if "scipy.sparse" in sys.modules else 1 << 17
-        ):  # small ones do not earn SciPy's import
+        spares_import = size <= _WORTH_SCIPY and "scipy.sparse" not in sys.modules
+        if size <= self._sparse_cost or spares_import:
             return self._dense
         return lambda x: (self.compressed @ x.T).T
 
@@ -199,7 +215,7 @@ class Sparse(Operator):
         """The entries, in groups that have each row at most once."""
         rank = np.arange(len(self.row)) - (self._stops - self.counts)[self.row]
         groups = (rank == k for k in range(self.counts.max()))
-        return [(self.row[own], self.column[own], self.weight[own]) for own in groups]
+        return [(self.row[group], self.column[group], self.weight[group]) for group in groups]
 
     @cached_property
     def _dense(self) -> Dense:
@@ -207,9 +223,8 @@ class Sparse(Operator):
 
     def _gathered(self, x: np.ndarray) -> np.ndarray:
         """Without SciPy, which knows no devices."""
-        if self.shape[0] * self.shape[1] <= 1 << 20 or (
-            self.fan > 32 and self.shape[0] * self.shape[1] <= 1 << 27
-        ):
+        cells = self.shape[0] * self.shape[1]
+        if cells <= _DEVICE_SMALL or (self.fan > _DEVICE_GATHERS and cells <= _DEVICE_LARGE):
             return self._dense(x)
         result = np.zeros((len(x), self.shape[0]), np.result_type(x, self.weight), like=x)
         for slot in self._slots:
@@ -239,11 +254,22 @@ class Sparse(Operator):
 
     def entries(self, rows: np.ndarray) -> Entries:
         counts = self.counts[rows]
+        if self.is_gather:  # at most one entry a row, which is quicker to find
+            positions = np.flatnonzero(counts)
+            which = self._stops[rows[positions]] - 1
+            return positions, self.column[which], self.weight[which]
         which = np.arange(counts.sum()) + np.repeat(self._stops[rows] - counts.cumsum(), counts)
         return np.repeat(np.arange(len(rows)), counts), self.column[which], self.weight[which]
 
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Sparse":
+        if is_everything(columns, self.shape[1]):
+            return self.of_rows(rows)
         positions, old, weights = self.entries(rows)
         new = renumbering(columns, self.shape[1])[old].astype(np.intp)
         kept = new < len(columns)
         return Sparse((positions[kept], new[kept], weights[kept]), (len(rows), len(columns)))
+
+    def of_rows(self, rows: np.ndarray) -> "Sparse":
+        if is_everything(rows, self.shape[0]):
+            return self
+        return Sparse(self.entries(rows), (len(rows), self.shape[1]))

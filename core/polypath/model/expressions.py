@@ -8,6 +8,8 @@ import numpy as np
 from polypath import rounding
 from polypath.graph import Dense, Linear, Operator, Sparse
 
+_LEAST_FACTOR = 1e-150  # the product of two larger numbers does not underflow in float64
+
 
 def exactly(terms: Sequence[tuple[int, Operator]], size: int, **fields: Any) -> Linear:
     return Linear(tuple(terms), np.zeros(size), np.zeros(size), **fields)
@@ -32,7 +34,15 @@ def _weights(*operators: Operator) -> np.ndarray:
 
 def _is_moderate(*sizes: np.ndarray) -> bool:
     """Whether products of these are safe from underflow, so that their errors are relative."""
-    return all(np.abs(size).min(initial=1, where=size != 0) > 1e-150 for size in sizes)
+    return all(np.abs(size).min(initial=1, where=size != 0) > _LEAST_FACTOR for size in sizes)
+
+
+def varying(x: Linear) -> np.ndarray:
+    """Which neurons have a weight that is not zero."""
+    found = np.zeros(x.size, bool)
+    for _, operator in x.terms:
+        found |= operator.absolute(np.ones(operator.shape[1])) != 0
+    return found
 
 
 def add(x: Linear, y: Linear) -> Linear:
@@ -89,14 +99,15 @@ def scale(x: Linear, factor: np.ndarray, roundings: int) -> Linear | None:
 
 
 def rows_of(x: Linear, rows: np.ndarray) -> Linear:
-    terms = [(s, op.restrict(rows, np.arange(op.shape[1]))) for s, op in x.terms]
+    terms = [(s, op.of_rows(rows)) for s, op in x.terms]
     places = None if x.places is None else x.places[rows]
     return Linear(tuple(terms), x.bias[rows], x.error[rows], x.drift, places)
 
 
-def stack(parts: Sequence[Linear], sizes: Sequence[int]) -> Linear:
-    """Expressions that only gather, one below the other. `sizes` are those of all nodes."""
+def stack(parts: Sequence[Linear]) -> Linear:
+    """Expressions that only gather, one below the other."""
     entries: dict[int, list] = {}
+    sizes = {source: operator.shape[1] for part in parts for source, operator in part.terms}
     start = 0
     for part in parts:
         for source, operator in part.terms:
@@ -147,8 +158,8 @@ def compose(outer: Dense | Sparse, inner: Linear) -> Linear | None:
 
 def _sums_exactly(sizes: np.ndarray, count: int) -> bool:
     """Whether float64 holds every sum of so many of these numbers."""
-    is_single = bool((sizes.astype(np.float32) == sizes).all())
-    return is_single and count * sizes.max(initial=0) < 2**28 * sizes.min(initial=np.inf)
+    is_float32 = bool((sizes.astype(np.float32) == sizes).all())
+    return is_float32 and count * sizes.max(initial=0) < 2**28 * sizes.min(initial=np.inf)
 
 
 def _product(outer: Dense | Sparse, inner: Sparse) -> Operator:
@@ -170,14 +181,16 @@ def twins(x: Linear) -> tuple[np.ndarray, np.ndarray] | None:
     """
     if x.drift or x.error.any() or not all(isinstance(op, Dense | Sparse) for _, op in x.terms):
         return None
+    # Twins have equal or opposite values at any point. Those that do at one scattered point are
+    # suspects, whose weights are then compared exactly.
     mark = x.bias + sum(
         op(np.cos(source + np.arange(op.shape[1]) ** 2.0)) for source, op in x.terms
     )
     _, first, same = np.unique(
         np.abs(mark).astype(np.float32), return_index=True, return_inverse=True
     )
-    own, first = np.arange(x.size), first[same]
-    suspects = np.flatnonzero(first != own)
+    first = first[same]
+    suspects = np.flatnonzero(first != np.arange(x.size))
     if not len(suspects):
         return None
     sign = np.where(mark * mark[first] < 0, -1.0, 1.0)

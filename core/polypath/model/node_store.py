@@ -15,7 +15,7 @@ class NodeStore:
 
     def __init__(self, inputs: int) -> None:
         self.nodes: list[Node] = [Input(inputs)]
-        self._guards: list[int] = []  # nodes that are added to every output; see `graph.guard`
+        self._guards: list[int] = []  # nodes that are added to every output; see `Guard`
         self._copies: dict[int, int] = {}  # a Linear stand-in for each other node that needs one
         self._numbers: dict[Linear, int] = {}  # expressions that stand for a whole node
 
@@ -58,6 +58,10 @@ class NodeStore:
         terms = [(number, Sparse.gather(columns, self.nodes[number].size))]
         return exactly(terms, len(columns), places=None if places is None else places[columns])
 
+    def lookup(self, expression: Linear) -> Linear:
+        """The same value as a single term, which reads it from its node."""
+        return self.gather(self.node(expression), np.arange(expression.size))
+
     def whole(self, number: int) -> Linear:
         """An expression that stands for all of a node."""
         expression = self.gather(number, np.arange(self.nodes[number].size))
@@ -71,8 +75,8 @@ class NodeStore:
     def graph_of(self, last: Linear) -> Graph:
         """The nodes that this output depends on, renumbered."""
         if self.is_node(last):
-            number = self.node(last)
-            last = node if isinstance(node := self.nodes[number], Linear) else last
+            node = self.nodes[self.node(last)]
+            last = node if isinstance(node, Linear) else last
         nodes = list(self.nodes)
         if self._guards:
             nodes.append(

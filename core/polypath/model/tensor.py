@@ -27,6 +27,7 @@ from polypath.graph import (
 from polypath.graph.activations.guard import FINITE
 from polypath.graph.activations.product import PRODUCT
 from polypath.graph.curves import power
+from polypath.graph.operators import distinct, is_everything, renumbering
 from polypath.model import expressions
 from polypath.model.expressions import exactly
 from polypath.model.node_store import NodeStore
@@ -36,6 +37,13 @@ __all__ = ["Builder", "Tensor", "Value", "broadcast", "check_size", "concatenate
 
 MAX_ELEMENTS = 2**26  # of any one tensor
 _NOISE_DRIFT = 2.0**20  # see `Tensor.within`; large, but its inverse is far from underflow
+# An expression with more terms becomes a node before anything is built on it. Otherwise each of n
+# residual blocks would repeat the sum of all before it, which is n^2 / 2 terms in all.
+_MAX_TERMS = 16
+# Each part of a concatenation is a term as long as the whole, so more are joined in groups.
+_MAX_PARTS = 64
+# A constant matrix is kept sparse if it has so many cells, of which at most this share is not zero.
+_SPARSE_CELLS, _SPARSE_SHARE = 1 << 12, 1 / 25
 
 
 def check_size(shape: Sequence[int] | np.ndarray) -> None:
@@ -73,12 +81,18 @@ class Builder(NodeStore):
         starts = np.cumsum([0] + [tensor.size for tensor in tensors])
         check_size(starts[-1:])
         parts = [tensor._open() for tensor in tensors]
-        parts = [p if p.is_gather else self.gather(self.node(p), np.arange(p.size)) for p in parts]
-        joined = expressions.stack(parts, [node.size for node in self.nodes])
+        joined = self._stack([part if part.is_gather else self.lookup(part) for part in parts])
         indices = [
             at + np.arange(t.size).reshape(t.shape) for at, t in zip(starts, tensors, strict=False)
         ]
         return Tensor(self, joined, np.concatenate(indices, axis))
+
+    def _stack(self, parts: Sequence[Linear]) -> Linear:
+        sources = {source for part in parts for source in part.sources}
+        if min(len(parts), len(sources)) <= _MAX_PARTS:
+            return expressions.stack(parts)
+        groups = [parts[start : start + _MAX_PARTS] for start in range(0, len(parts), _MAX_PARTS)]
+        return self._stack([self.lookup(expressions.stack(group)) for group in groups])
 
     def graph(self, output: "Tensor") -> Graph:
         return self.graph_of(output.flat())
@@ -119,7 +133,7 @@ class Tensor(NumpyApi):
     def flat(self) -> Linear:
         """An expression for exactly these elements, in row-major order."""
         columns = self.index.ravel()
-        if len(columns) == self.expression.size and (columns == np.arange(len(columns))).all():
+        if is_everything(columns, self.expression.size):
             return self.expression
         if self._is_light():
             return expressions.rows_of(self.expression, columns)
@@ -127,13 +141,15 @@ class Tensor(NumpyApi):
 
     def _is_light(self) -> bool:
         """Whether the expression is as cheap to repeat as to look up."""
-        return self.expression.is_gather and not self.builder.is_node(self.expression)
+        x = self.expression
+        return len(x.terms) <= _MAX_PARTS and x.is_gather and not self.builder.is_node(x)
 
     def _open(self) -> Linear:
         """Like `flat`, but to be built upon: what is already a node is not computed again."""
         expression = self.flat()
-        if self.builder.is_node(expression):
-            return self.builder.gather(self.builder.node(expression), np.arange(self.size))
+        is_long = len(expression.terms) > _MAX_TERMS and not self._is_light()
+        if is_long or self.builder.is_node(expression):
+            return self.builder.lookup(expression)
         return expression
 
     def node(self) -> int:
@@ -166,10 +182,7 @@ class Tensor(NumpyApi):
         x, nodes = self.expression, self.builder.nodes
         if self.builder.is_node(x) and isinstance(node := nodes[self.builder.node(x)], Linear):
             x = node
-        varying = x.error > 0
-        for source, operator in x.terms:
-            varying = varying | (operator.absolute(np.ones(nodes[source].size)) != 0)
-        return np.where(varying, np.nan, x.bias)[self.index]
+        return np.where(expressions.varying(x) | (x.error > 0), np.nan, x.bias)[self.index]
 
     def is_rectified(self) -> bool:
         """Whether each element is plainly a ReLU's output, or zero."""
@@ -188,6 +201,14 @@ class Tensor(NumpyApi):
         """
         if self.builder.rounding and self.size:
             self.builder.guard(self.builder.linear_node(self.flat()), FINITE)
+
+    def require_finite_for(self, weights: np.ndarray) -> None:
+        """Call this before multiplying by constant weights.
+
+        A runtime makes NaN of zero times an infinity, where our operators skip a zero weight.
+        """
+        if self.builder.arithmetic is not None and not weights.all():
+            self.require_finite()
 
     def within(self, size: "Tensor", factor: float, mixing: Sparse | None = None) -> "Tensor":
         """Any value within `factor` |size| of this one, or within `factor` |mixing| |size|.
@@ -270,12 +291,11 @@ class Tensor(NumpyApi):
         factor = np.broadcast_to(np.asarray(factor, float), shape).ravel()
         if not roundings and (factor == 1).all():
             return tensor
-        if self.builder.arithmetic is not None and not factor.all():
-            self.require_finite()
-        scaled = expressions.scale(x := tensor._open(), factor, roundings)
+        self.require_finite_for(factor)
+        x = tensor._open()
+        scaled = expressions.scale(x, factor, roundings)
         if scaled is None:
-            plain = self.builder.gather(self.builder.node(x), np.arange(x.size))
-            scaled = expressions.scale(plain, factor, roundings)
+            scaled = expressions.scale(self.builder.lookup(x), factor, roundings)
         assert scaled is not None
         is_sign = not roundings and np.isin(factor, (-1, 0, 1)).all()
         return tensor._with(scaled) if is_sign else tensor._with(scaled).rounded()
@@ -306,38 +326,29 @@ class Tensor(NumpyApi):
 
         Networks that spell out maxima or identities are full of them.
         """
-        found = (
-            None if self.builder.is_node(self.expression) else expressions.twins(self.expression)
-        )
-        if found is None:
+        x = self.expression
+        twins = None if self.builder.is_node(x) else expressions.twins(x)
+        if twins is None:
             return self.apply(RELU)
-        distinct, same = np.unique(found[0], return_inverse=True)
-        z = Tensor(
-            self.builder, expressions.rows_of(self.expression, distinct), np.arange(len(distinct))
-        )
-        return (z.apply(RELU)[same] - z[same] * (found[1] < 0))[self.index]
+        first_twin, sign = twins
+        kept, same = np.unique(first_twin, return_inverse=True)
+        z = Tensor(self.builder, expressions.rows_of(x, kept), np.arange(len(kept)))
+        return (z.apply(RELU)[same] - z[same] * (sign < 0))[self.index]
 
     def apply(self, function: Function) -> "Tensor":
         """An elementwise function of one operand."""
-        used, index = np.unique(self.index, return_inverse=True)
+        used, index = self._used()
         expression = Tensor(self.builder, self.expression, used).flat()
         if function.is_step and not expression.error.any():
             # Error terms would blur a constant that sits right on a jump, so those are folded.
-            fixed = (
-                expression.combine(
-                    {s: np.ones(n.size) for s, n in enumerate(self.builder.nodes)}, True
-                )
-                == 0
-            )
-            if fixed.any():
-                parts = [self.builder.constant(function.value(expression.bias[fixed]))]
-                if not fixed.all():
-                    parts.append(
-                        Tensor(self.builder, expression, np.flatnonzero(~fixed)).apply(function)
-                    )
-                return concatenate(parts, 0)[
-                    np.argsort(np.argsort(~fixed, kind="stable"))[index.reshape(self.shape)]
-                ]
+            varying = expressions.varying(expression)
+            if not varying.all():
+                parts = [self.builder.constant(function.value(expression.bias[~varying]))]
+                if varying.any():
+                    rest = Tensor(self.builder, expression, np.flatnonzero(varying))
+                    parts.append(rest.apply(function))
+                position = np.argsort(np.argsort(varying, kind="stable"))
+                return concatenate(parts, 0)[position[index]]
         builder, source = self.builder, self.builder.linear_node(expression)
         curve = function if isinstance(function, Curve) else None
         if curve and curve.guard:
@@ -349,7 +360,16 @@ class Tensor(NumpyApi):
         result = builder.tensor(builder.add(Activation(source, function, len(used))))
         if not function.is_exact and builder.arithmetic is not None:
             result = result._approximated(function, builder.tensor(source))
-        return result[index.reshape(self.shape)]
+        return result[index]
+
+    def _used(self) -> tuple[np.ndarray, np.ndarray]:
+        """The neurons of the expression that occur, and the position of each element among them."""
+        size = self.expression.size
+        if 16 * self.size < size:  # sorting a few is quicker than a table of all
+            used, index = np.unique(self.index, return_inverse=True)
+            return used, index.reshape(self.shape)
+        used = distinct(self.index, size)
+        return used, renumbering(used, size)[self.index].astype(np.intp)
 
     def _approximated(self, function: Function, argument: "Tensor") -> "Tensor":
         """This value of `function`, as a runtime computes it in the model's arithmetic."""
@@ -392,13 +412,15 @@ class Tensor(NumpyApi):
         (inner, outer), count = matrix.shape, math.prod(self.shape[:-1])
         shape = (*self.shape[:-1], outer)
         check_size(shape)
+        self.require_finite_for(matrix)
         if count > 1:
             inputs, outputs = (np.arange(count * n).reshape(count, n) for n in (inner, outer))
             kernel, sizes = matrix.astype(float)[None], (outputs.size, inputs.size)
             shared = Convolution.over(kernel, [1], inputs, outputs, sizes)
             return self.transform(shared, outputs.ravel() // outer).reshape(shape)
         operator: Dense | Sparse
-        if matrix.size > 1 << 12 and np.count_nonzero(nonzero := matrix != 0) < matrix.size / 25:
+        nonzero = matrix != 0
+        if matrix.size > _SPARSE_CELLS and np.count_nonzero(nonzero) < matrix.size * _SPARSE_SHARE:
             columns, rows = np.divmod(np.flatnonzero(nonzero), outer)
             operator = Sparse((rows, columns, matrix[columns, rows].astype(float)), (outer, inner))
         else:

@@ -113,6 +113,7 @@ def conv(node: OnnxNode, x: Tensor, weight: Any, bias: Any = None) -> Tensor:
     weight = fixed(weight, "the kernel")
     windows = _Windows.of(node, x.shape[2:], weight.shape[2:])
     shape = (x.shape[0], len(weight), *windows.counts(x.shape[2:]).tolist())
+    x.require_finite_for(weight)
     whole, inputs = x.stored()
     operator = _convolution(node, weight, windows, inputs, _numbered(shape), whole.size)
     if math.prod(shape[2:]) == 1:  # a dense layer in disguise
@@ -136,6 +137,7 @@ def conv_transpose(node: OnnxNode, x: Tensor, weight: Any, bias: Any = None) -> 
     operator = _convolution(
         node, weight, windows, _numbered(shape), _numbered(x.shape), math.prod(shape)
     )
+    x.require_finite_for(weight)
     return _finish(x.transform(operator.T, _places(shape)), shape, bias)
 
 
