@@ -72,8 +72,8 @@ def test_domains_hold_on_balls_and_gain_on_their_boxes(norm, name):
         wanted = np.arange(graph.outputs)[None]
         with numerics():
             ball, box = (
-                checked_bound(domain, graph, Batch(own, wanted)).bounds
-                for own in (region, Box(region.lower, region.upper))
+                checked_bound(domain, graph, Batch(where, wanted)).bounds
+                for where in (region, Box(region.lower, region.upper))
             )
         values = graph.evaluate(points_of(region, random))
         for node, (lower, upper) in ball.items():

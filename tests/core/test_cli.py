@@ -122,8 +122,9 @@ def processes_in_session(session):
     found = []
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError), open(f"/proc/{name}/stat") as file:
-            state, _, _, own = file.read().rpartition(")")[2].split()[:4]
-            found += [name] * (int(own) == session and state != "Z")
+            state, _, _, its_session = file.read().rpartition(")")[2].split()[:4]
+            if int(its_session) == session and state != "Z":
+                found.append(name)
     return found
 
 

@@ -21,10 +21,10 @@ def cluster(tmp_path):
     environment, processes = install(tmp_path, UNRULY), []
 
     def start(*arguments):
-        own = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
-        own += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", "scheduler.json"]
+        words = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
+        words += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", "scheduler.json"]
         processes.append(
-            subprocess.Popen(own, cwd=home, env=environment, stderr=subprocess.DEVNULL)
+            subprocess.Popen(words, cwd=home, env=environment, stderr=subprocess.DEVNULL)
         )
 
     with contextlib.ExitStack() as stack:

@@ -57,10 +57,10 @@ def script(text, files, **options):
 
 
 def test_calls_from_four_threads_end_and_leave_blas_alone():
-    before = [own["num_threads"] for own in threadpool_info()]
+    before = [library["num_threads"] for library in threadpool_info()]
     results = threads.run(8, 4)
     assert {(result.verdict, result.decided_by) for result in results} == {("unsat", "milp")}
-    assert [own["num_threads"] for own in threadpool_info()] == before
+    assert [library["num_threads"] for library in threadpool_info()] == before
 
 
 def test_a_pool_ignored_children_and_the_users_own_highs(files):

@@ -84,8 +84,9 @@ def call(function: Callable[[], Outcome], budget: Budget, here: bool = False) ->
 
 
 def call_beside_torch(function: Callable[[], Outcome], budget: Budget) -> Outcome | Lost:
-    """As `call`, for work on the user's PyTorch modules. They are live code, which only a new fork
-    has as it is now. Where there can be no fork, the work is done here.
+    """As `call`, for work on the user's PyTorch modules.
+
+    They are live code, which only a new fork has as it is now. Without one, the work is done here.
     """
     torch = sys.modules["torch"]
     if calls_stay_here() or not can_fork(budget.device != HOST or torch.cuda.is_initialized()):

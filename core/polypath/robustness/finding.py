@@ -32,7 +32,7 @@ class Finding:
     @property
     def original(self) -> np.ndarray | None:
         """The input in the model's shape and type. It is made anew each time, to save memory."""
-        return self.stored_input and self.stored_input.as_array()
+        return self.stored_input.as_array() if self.stored_input else None
 
     @property
     def is_reached(self) -> bool:
