@@ -7,7 +7,7 @@ from polypath.version import __version__
 
 if TYPE_CHECKING:
     from polypath.api import load_problem, verify
-    from polypath.engine.result import Result, StageReport, Variable
+    from polypath.engine.result import NearestMiss, Result, StageReport, Variable
     from polypath.plugin.hooks import API_VERSION, hookimpl
     from polypath.plugin.registry import PluginError, Registry
     from polypath.report.robustness import write_report
@@ -24,7 +24,7 @@ _HOMES = {
     "polypath.plugin.hooks": "API_VERSION hookimpl",
     "polypath.plugin.registry": "PluginError Registry",
     "polypath.report.robustness": "write_report",
-    "polypath.engine.result": "Result StageReport Variable",
+    "polypath.engine.result": "NearestMiss Result StageReport Variable",
     "polypath.robustness.accuracy": "accuracy best_models",
     "polypath.robustness.contextual": "context",
     "polypath.robustness.fast_lip": "lipschitz",
@@ -37,6 +37,7 @@ _HOMES = {
 __all__ = [
     "API_VERSION",
     "InputError",
+    "NearestMiss",
     "PluginError",
     "Property",
     "Registry",

@@ -9,8 +9,9 @@ from typing import get_args
 
 from polypath.compile.loading import Networks, QuerySource, load_models
 from polypath.compile.query_problem import QueryProblem
-from polypath.engine.chain import ChainSpec, Progress, Step, read_chain
+from polypath.engine.chain import ChainSpec, Step, read_chain
 from polypath.engine.result import Result
+from polypath.engine.run import Progress
 from polypath.kernels import HOST
 from polypath.machine.budget import Budget, machine_budget
 from polypath.machine.jobs import Lost

@@ -151,7 +151,7 @@ def test_a_result_has_no_truth_value(files):
     [
         ("(= Y_0 0.301)", "unknown", "no float32 number is 0.301"),
         ("(and (>= Y_0 0.301) (<= Y_0 0.301000000001))", "unknown", "no float32 number is 0.301"),
-        ("(= (+ Y_0 Y_1) 0.301)", "unknown", "meets an equality"),
+        ("(= (+ Y_0 Y_1) 0.301)", "unknown", " a small "),
         ("(or (= Y_0 0.301) (>= Y_0 100))", "unknown", "no float32 number"),
         ("(or (= Y_0 0.301) (>= Y_0 0.9999))", "sat", ""),
         ("(= Y_0 100.301)", "unsat", ""),

@@ -5,9 +5,8 @@ import pytest
 from scipy import optimize
 
 import polypath
-from polypath.bounds import Batch, Box
+from polypath.bounds import Batch, Box, checked_bound
 from polypath.bounds.ball import neighbourhood
-from polypath.engine.task import checked_bound
 from polypath.graph import RELU
 from polypath.graph.activations.product import PRODUCT
 from polypath.machine.numerics import numerics

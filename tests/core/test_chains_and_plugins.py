@@ -8,6 +8,7 @@ import polypath
 from polypath import InputError, PluginError, Registry
 from polypath.bounds import Estimate, Forms, Interval
 from polypath.graph import Curve
+from polypath.task import Trusted
 from polypath.testing import check_domain
 from polypath_plugins.domains.paths import IntervalDomain
 from support import RELU, ROOT, SUITE, model, node, plugin, query
@@ -125,7 +126,7 @@ def test_a_stage_that_fails_takes_back_what_it_closed_and_cannot_forge_a_witness
     class Hasty:
         def run(self, task):
             assert not task.propose(task.open, np.array([[-1.0]]))
-            task.close(task.open)
+            task.close(task.open, Trusted("haste"))
             raise MemoryError
 
     result = files.verify(

@@ -9,8 +9,7 @@ import pytest
 
 import polypath
 from polypath.bench import read_instances
-from polypath.bounds import Batch, Box
-from polypath.engine.task import checked_bound
+from polypath.bounds import Batch, Box, checked_bound
 from polypath.graph import RELU
 from polypath.graph.activations.product import PRODUCT
 from polypath.kernels import on_device, open_device, put

@@ -5,7 +5,8 @@ import pytest
 
 import polypath
 from polypath import InputError
-from polypath.engine.chain import read_chain, run_chain
+from polypath.engine.chain import read_chain
+from polypath.engine.run import run_chain
 from polypath.engine.task import Task
 from polypath.graph import Curve
 from polypath.machine.budget import Budget

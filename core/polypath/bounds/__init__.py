@@ -1,15 +1,28 @@
 """Walkers over a graph, from which domains and stages are built."""
 
-from polypath.bounds.backward import linear_bounds, substitute
+from polypath.bounds.backward import linear_bounds, path_alphas, substitute, substitute_neurons
 from polypath.bounds.ball import Ball
 from polypath.bounds.condense import Condensed, condense
-from polypath.bounds.domain import Batch, Domain, Estimate, Forms
+from polypath.bounds.domain import Batch, Domain, Estimate, Forms, checked_bound
 from polypath.bounds.forward import propagate
-from polypath.bounds.region import Bounds, Box, Interval
-from polypath.bounds.relaxed import Relaxed
-from polypath.bounds.tighten import tighten_paths
+from polypath.bounds.lagrangian import (
+    Lagrangian,
+    conjunction,
+    guide_form,
+    lower_bounds,
+    objectives,
+    proved_form,
+    proved_walk,
+    side_by_side,
+    start_alphas,
+)
+from polypath.bounds.optimise import Schedule, optimise
+from polypath.bounds.region import Bounds, Box, Interval, join_bounds, split_bounds
+from polypath.bounds.relaxed import Relaxed, Steering
+from polypath.bounds.tighten import BOTH_SIGNS, path_bounds, tighten_neurons, tighten_paths
 
 __all__ = [
+    "BOTH_SIGNS",
     "Ball",
     "Batch",
     "Bounds",
@@ -19,10 +32,29 @@ __all__ = [
     "Estimate",
     "Forms",
     "Interval",
+    "Lagrangian",
     "Relaxed",
+    "Schedule",
+    "Steering",
+    "checked_bound",
     "condense",
+    "conjunction",
+    "guide_form",
+    "join_bounds",
     "linear_bounds",
+    "lower_bounds",
+    "objectives",
+    "optimise",
+    "path_alphas",
+    "path_bounds",
     "propagate",
+    "proved_form",
+    "proved_walk",
+    "side_by_side",
+    "split_bounds",
+    "start_alphas",
     "substitute",
+    "substitute_neurons",
+    "tighten_neurons",
     "tighten_paths",
 ]

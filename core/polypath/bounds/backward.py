@@ -7,11 +7,13 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds.domain import Forms
-from polypath.bounds.relaxed import Relaxed
+from polypath.bounds.relaxed import Relaxed, RelaxedGraph, require_proof
 from polypath.graph import Activation, Linear
 from polypath.graph.activations.function import Path
 from polypath.graph.nodes import accumulate
 from polypath.kernels import breadth
+
+_MOST_COEFFICIENTS = 1 << 22  # at one node, in one walk
 
 
 class Walk(NamedTuple):
@@ -21,19 +23,21 @@ class Walk(NamedTuple):
     constant: Any
     error: Any
 
-    def at_input(self, relaxed: Relaxed, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def at_input(
+        self, relaxed: RelaxedGraph, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The linear form of a whole walk that had rows of this shape."""
         inputs = relaxed.graph.inputs
         coefficients = self.coefficients.get(0, np.zeros(inputs, relaxed.dtype))
         constant = np.empty(shape, relaxed.dtype, like=coefficients)
         constant[...] = self.constant - self.error
-        if relaxed.slack is not None:
+        if isinstance(relaxed, Relaxed):
             constant = rounding.down(constant)
         return np.broadcast_to(coefficients, (*shape, inputs)), constant
 
 
 def substitute(
-    relaxed: Relaxed,
+    relaxed: RelaxedGraph,
     pending: dict[int, np.ndarray],
     alphas: Mapping[int, np.ndarray],
     tape: dict[int, np.ndarray] | None = None,
@@ -46,10 +50,10 @@ def substitute(
     """
     constant: Any = 0
     error: Any = 0
-    if relaxed.slack is not None:
+    if isinstance(relaxed, Relaxed):
         error = relaxed.underflow
         for index in pending.keys() - relaxed.relaxations.keys() - {0}:
-            error = error + np.abs(pending[index]) @ relaxed.slack[index]
+            error = error + np.abs(pending[index]) @ relaxed.errors[index]
     for index in range(max(pending, default=0), stop, -1):
         if (a := pending.pop(index, None)) is None:
             continue
@@ -59,8 +63,8 @@ def substitute(
             for source, operator in node.terms:
                 accumulate(pending, source, operator.T(a))
         elif isinstance(node, Activation):
-            if relaxed.slack is not None:
-                error = error + np.abs(a) @ relaxed.slack[index]
+            if isinstance(relaxed, Relaxed):
+                error = error + np.abs(a) @ relaxed.errors[index]
             if tape is not None:
                 tape[index] = a
             coefficients, offset = relaxed.relaxations[index].backward(a, alphas[index])
@@ -70,7 +74,7 @@ def substitute(
 
 
 def substitute_neurons(
-    relaxed: Relaxed,
+    relaxed: RelaxedGraph,
     target: int,
     neurons: np.ndarray,
     signs: np.ndarray,
@@ -86,11 +90,11 @@ def substitute_neurons(
         rows = operator.rows(flat).reshape(*neurons.shape, operator.shape[1])
         accumulate(pending, source, signs[..., None] * rows)
     walk = substitute(relaxed, pending, alphas, **options)
-    error = 0 if relaxed.slack is None else walk.error + relaxed.slack[target][neurons]
+    error = walk.error + relaxed.errors[target][neurons] if isinstance(relaxed, Relaxed) else 0
     return Walk(walk.coefficients, walk.constant + signs * node.bias[neurons], error)
 
 
-def path_alphas(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray]:
+def path_alphas(relaxed: RelaxedGraph, paths: Sequence[Path]) -> dict[int, np.ndarray]:
     """For each activation (paths, 1, batch, neurons)."""
     return {
         index: np.stack([relaxation.alpha(path) for path in paths])[:, None]
@@ -100,11 +104,11 @@ def path_alphas(relaxed: Relaxed, paths: Sequence[Path]) -> dict[int, np.ndarray
 
 def linear_bounds(relaxed: Relaxed, wanted: np.ndarray, paths: Sequence[Path]) -> Forms:
     """Each path's form below the outputs `wanted` (batch, rows)."""
+    require_proof(relaxed)
     graph, alphas = relaxed.graph, path_alphas(relaxed, paths)
     widest = max(node.size for node in graph.nodes)
-    step = max(
-        1, (min(breadth(relaxed.region.lower), 32) << 22) // (len(paths) * len(wanted) * widest)
-    )
+    coefficients = _MOST_COEFFICIENTS * min(breadth(relaxed.region.lower), 32)
+    step = max(1, coefficients // (len(paths) * len(wanted) * widest))
     parts = []
     for start in range(0, max(1, wanted.shape[1]), step):
         rows = wanted.T[start : start + step]

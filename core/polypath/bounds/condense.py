@@ -12,8 +12,8 @@ import numpy as np
 from polypath.bounds.backward import substitute_neurons
 from polypath.bounds.forward import propagate
 from polypath.bounds.region import Bounds, Box, Interval
-from polypath.bounds.relaxed import Relaxed
-from polypath.graph import RELU, Activation, Dense, Graph, Linear, Node, Sparse
+from polypath.bounds.relaxed import Relaxed, require_proof
+from polypath.graph import Activation, Dense, Graph, Linear, Node, Sparse
 from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
 from polypath.machine.budget import Budget
@@ -52,24 +52,25 @@ class Condensed:
 
 def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed:
     """`relaxed` has one region."""
+    require_proof(relaxed)
     pruned, origin = relaxed.cone(relaxed.graph.output, outputs)
     graph = pruned.graph
     unstable = {
-        index: np.flatnonzero(RELU.unstable(*pruned.bounds[node.source])[0])
-        if node.function is RELU
+        index: np.flatnonzero(node.function.unstable(*pruned.bounds[node.source])[0])
+        if node.function.has_phases
         else np.arange(node.size)
         for index, node in graph.activations.items()
     }
     cut = min([0, *graph.activations, graph.output], key=lambda cut: _cost(graph, cut, unstable))
     bounds = pruned.bounds
     # An infinite error would stay in a folded layer, even for a part of the region that has none.
-    if cut < graph.output and all(np.isfinite(slack).all() for slack in pruned.slack or ()):
+    if cut < graph.output and all(np.isfinite(error).all() for error in pruned.errors):
         graph, layers = _fold(pruned, cut, unstable, budget)
         bounds = {index: value for index, value in bounds.items() if index <= cut}
         for new, (old, neurons) in layers.items():
             bounds[new] = Interval(*(end[:, neurons] for end in pruned.bounds[old]))
         origin = origin | {
-            new: (origin[old][0], origin[old][1][own]) for new, (old, own) in layers.items()
+            new: (origin[old][0], origin[old][1][kept]) for new, (old, kept) in layers.items()
         }
     region = pruned.region
     if missing := set(graph.bounded) - bounds.keys():
@@ -99,7 +100,7 @@ def _fold(
     frozen = replace(relaxed, relaxations={})
     for index, node in graph.activations.items():
         active = np.ones((1, node.size))
-        if node.function is RELU:
+        if node.function.has_phases:
             active *= relaxed.bounds[node.source].upper > 0
         active[:, unstable[index]] = 0
         frozen.relaxations[index] = _Passing(active, node.function.arity)  # type: ignore[assignment]
@@ -118,9 +119,9 @@ def _fold(
         return len(nodes) - 1
 
     for index, node in graph.activations.items():
-        if index > cut and len(own := unstable[index]):
-            operands = np.concatenate([own + k * node.size for k in range(node.function.arity)])
-            nodes.append(Activation(add_layer(node.source, operands), node.function, len(own)))
+        if index > cut and len(neurons := unstable[index]):
+            operands = np.concatenate([neurons + k * node.size for k in range(node.function.arity)])
+            nodes.append(Activation(add_layer(node.source, operands), node.function, len(neurons)))
             numbers[index] = len(nodes) - 1
     add_layer(graph.output, np.arange(graph.outputs))
     return Graph(nodes), layers

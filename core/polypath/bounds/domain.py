@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from polypath.bounds.region import Bounds, Box
-from polypath.bounds.relaxed import Relaxed
+from polypath.bounds.region import Bounds, Box, Interval
+from polypath.bounds.relaxed import Relaxed, require_proof
 from polypath.graph import Graph
 from polypath.machine.budget import Budget
 
@@ -36,11 +36,35 @@ class Forms(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a domain has proved."""
+
     bounds: Bounds  # for `graph.output`, and for any others of `graph.bounded`
     forms: Forms | None = None
     relaxed: Relaxed | None = None  # saves a branching rule from relaxing the graph again
+
+    def __post_init__(self) -> None:
+        if self.relaxed is not None:
+            require_proof(self.relaxed)
 
 
 class Domain(Protocol):
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         """Bounds that hold in exact arithmetic for each region of the batch."""
+
+
+def checked_bound(domain: Domain, graph: Graph, batch: Batch) -> Estimate:
+    """A domain's estimate, met with what was known, after making sure that it is well formed."""
+    estimate = domain.bound(graph, batch)
+    if graph.output not in estimate.bounds:
+        raise ValueError("the domain gave no bounds for the output")
+    bounds = dict(batch.known)
+    for node in estimate.bounds.keys() & graph.columns.keys():
+        lower, upper = estimate.bounds[node]
+        if not lower.shape == upper.shape == (len(batch.region), graph.nodes[node].size):
+            raise ValueError(f"the domain gave bounds of shape {lower.shape} for node {node}")
+        bounds[node] = Interval(lower, upper).meet(batch.known.get(node))
+        if not (np.all(lower <= upper) and np.all(bounds[node].lower <= bounds[node].upper)):
+            raise ValueError(f"the domain gave NaN or crossed bounds for node {node}")
+        if np.isposinf(lower).any() or np.isneginf(upper).any():
+            raise ValueError(f"the domain gave an empty range for node {node}")
+    return Estimate(bounds, estimate.forms, estimate.relaxed)

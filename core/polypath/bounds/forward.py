@@ -42,26 +42,9 @@ def propagate(
     for index, node in enumerate(graph.nodes):
         relaxed.enter(index)
         if isinstance(node, Linear):
-            form = _through_linear(node, forms, len(graph.nodes) + symbols)
+            forms[index] = _through_linear(node, forms, len(graph.nodes) + symbols)
             if index in graph.columns:
-                centre, spread = form.affine[0], form.spread
-                size = np.abs(centre) + spread
-                spread = spread + rounding.gamma(symbols, size.dtype) * size
-                earlier = known.get(index, Interval.everything((), size.dtype))
-                relaxed.set_bounds(index, Interval(centre - spread, centre + spread).meet(earlier))
-                if isinstance(region, Ball) and not (relaxed.relaxations or index in known):
-                    # Intervals see only the ball's box, but the first layer can be had exactly.
-                    every = np.ones(size.shape, bool)
-                    exact = tighten_paths(relaxed, index, every, ["area"], Budget())
-                    relaxed.set_bounds(index, exact)
-                if refine and index != graph.output and not node.is_copy:
-                    relaxed.nonlinear_radius[index] = form.radius
-                    relaxed.set_bounds(index, refine(relaxed, index))
-                if symbols:
-                    form = form._replace(magnitude=size.max(0))
-                else:
-                    form = _interval_form(*relaxed.bounds[index])
-            forms[index] = form
+                forms[index] = _bound(relaxed, index, forms[index], known.get(index), refine)
         elif isinstance(node, Activation):
             bounds = relaxed.bounds[node.source]
             if symbols:
@@ -73,6 +56,56 @@ def propagate(
             if source and last_use[source] == index:
                 forms.pop(source, None)
     return relaxed
+
+
+def _bound(
+    relaxed: Relaxed, index: int, form: _Form, known: Interval | None, refine: Refine | None
+) -> _Form:
+    """Give a node its bounds. Returns the form to go on with."""
+    graph, symbols = relaxed.graph, len(form.affine) - 1
+    found, size = _interval(form)
+    relaxed.set_bounds(index, found.meet(known or Interval.everything((), size.dtype)))
+    if isinstance(relaxed.region, Ball) and not (relaxed.relaxations or known):
+        # Intervals see only the ball's box, but the first layer can be had exactly.
+        every = np.ones(size.shape, bool)
+        relaxed.set_bounds(index, tighten_paths(relaxed, index, every, ["area"], Budget()))
+    if graph.linear(index).is_copy:
+        if symbols and _feeds_a_curve(graph, index):
+            relaxed.set_bounds(index, _copied(relaxed, index).meet(relaxed.bounds[index]))
+    elif refine and index != graph.output:
+        relaxed.nonlinear_radius[index] = form.radius
+        relaxed.set_bounds(index, refine(relaxed, index))
+    if symbols:
+        return form._replace(magnitude=size.max(0))
+    return _interval_form(*relaxed.bounds[index])
+
+
+def _interval(form: _Form) -> tuple[Interval, np.ndarray]:
+    """The form's range, and a bound on its size."""
+    centre, spread = form.affine[0], form.spread
+    size = np.abs(centre) + spread
+    spread = spread + rounding.gamma(len(form.affine) - 1, size.dtype) * size
+    return Interval(centre - spread, centre + spread), size
+
+
+def _feeds_a_curve(graph: Graph, index: int) -> bool:
+    """The operands of products are many, and forward bounds serve them well."""
+    return any(function.arity == 1 for function in graph.functions.get(index, ()))
+
+
+def _copied(relaxed: Relaxed, index: int) -> Interval:
+    """A copy has the bounds of what it copies, which may be far better than its form's."""
+    graph, node = relaxed.graph, relaxed.graph.linear(index)
+    forms = {0: _interval_form(relaxed.region.lower, relaxed.region.upper)}
+    for source in set(node.sources) - {0}:
+        if activation := graph.activations.get(source):
+            ends = activation.function.image(*relaxed.bounds[activation.source])
+        elif source in relaxed.bounds:
+            ends = relaxed.bounds[source]
+        else:
+            return relaxed.bounds[index]
+        forms[source] = _interval_form(*ends)
+    return _interval(_through_linear(node, forms, len(graph.nodes)))[0]
 
 
 def _interval_form(lower: np.ndarray, upper: np.ndarray) -> _Form:

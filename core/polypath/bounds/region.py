@@ -41,12 +41,12 @@ class Interval(NamedTuple):
 Bounds = dict[int, Interval]  # by node
 
 
-def join(graph: Graph, bounds: Bounds) -> Interval:
+def join_bounds(graph: Graph, bounds: Bounds) -> Interval:
     """All of a graph's bounds side by side, as `graph.columns` lays them out."""
     return Interval(*(np.hstack([bounds[node][side] for node in graph.bounded]) for side in (0, 1)))
 
 
-def split(graph: Graph, joined: Interval) -> Bounds:
+def split_bounds(graph: Graph, joined: Interval) -> Bounds:
     lower, upper = joined
     return {node: Interval(lower[:, part], upper[:, part]) for node, part in graph.columns.items()}
 

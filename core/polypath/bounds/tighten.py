@@ -7,7 +7,7 @@ import numpy as np
 
 from polypath.bounds.backward import path_alphas, substitute_neurons
 from polypath.bounds.region import Interval
-from polypath.bounds.relaxed import Relaxed
+from polypath.bounds.relaxed import Relaxed, RelaxedGraph, require_proof
 from polypath.graph.activations.function import Path
 from polypath.kernels import on_device
 from polypath.machine.budget import Budget
@@ -15,6 +15,9 @@ from polypath.machine.budget import Budget
 _CACHE_BYTES = 1 << 18  # of one array of coefficients, so that a few fit in the L2 cache
 _LOCAL_NEURONS = 128  # bounded together in one cone
 _LARGE = 1 << 19  # multiply-adds a row, above which a cone pays for being cut out
+# In multiply-adds for a whole node: from where on threads pay, dropping dead neurons does, and a
+# device does; and from where on tiles on the host beat whole rows on a device.
+_THREAD_WORK, _PRUNING_WORK, _DEVICE_WORK, _TILED_WORK = 1 << 27, 1 << 29, 1 << 32, 1 << 44
 
 BOTH_SIGNS = np.array([[1.0], [-1.0]])
 
@@ -60,12 +63,12 @@ class _Rows:
     def in_cone(self, relaxed: Relaxed, node: int) -> np.ndarray:
         if self.budget.expired():
             return self.at_once(relaxed, node)
-        own, numbers = np.unique(self.neurons, return_inverse=True)
-        part, _ = relaxed.cone(node, own)
+        distinct, numbers = np.unique(self.neurons, return_inverse=True)
+        part, _ = relaxed.cone(node, distinct)
         return replace(self, neurons=numbers).in_turn(part, part.graph.output)
 
 
-def tighten(
+def tighten_neurons(
     relaxed: Relaxed,
     target: int,
     chosen: np.ndarray,
@@ -79,6 +82,7 @@ def tighten(
     `copies` is how many coefficient rows the bounder keeps for each neuron, and `passes` about how
     often it walks with them.
     """
+    require_proof(relaxed)
     known, places = relaxed.bounds[target], relaxed.graph.linear(target).places
     owners, neurons = np.nonzero(np.asarray(chosen, like=relaxed.region.lower))
     rows = _Rows(owners, neurons, bounder, copies, budget)
@@ -86,18 +90,18 @@ def tighten(
         return known
     cost = sum(relaxed.graph.costs[:target]) + relaxed.region.cost
     work, is_tiled = len(rows) * copies * passes * cost, places is not None and cost > _LARGE
-    threads = budget if work > 1 << 27 else Budget()
+    threads = budget if work > _THREAD_WORK else Budget()
     # A device takes whole rows. Beyond some size, tiles on the host are far less work than that.
-    suits_device = work > 1 << 32 and (work < 1 << 44 or not is_tiled)
+    suits_device = work > _DEVICE_WORK and (work < _TILED_WORK or not is_tiled)
     if on_device(relaxed.region.lower) or budget.offloads(suits_device):
         parts = [rows.in_turn(relaxed.moved(budget.put), target)]
-    elif is_tiled or work > _LARGE << 10:
+    elif is_tiled or work > _PRUNING_WORK:
         if places is not None and is_tiled:  # a cone for each tile of neurons
             rows = rows[np.lexsort((rows.neurons, places[rows.neurons]))]
             cuts = np.flatnonzero(np.diff(rows.neurons, prepend=-1))[::_LOCAL_NEURONS]
         else:  # one for each thread, to be rid of the dead neurons
             cuts = np.arange(0, len(rows), -(-len(rows) // threads.cores))
-        groups = [rows[own] for own in map(slice, cuts, [*cuts[1:], None])]
+        groups = [rows[span] for span in map(slice, cuts, [*cuts[1:], None])]
         parts = threads.map(lambda group: group.in_cone(relaxed, target), groups)
     else:
         groups = list(rows.chunks(relaxed, target, threads.cores))
@@ -108,7 +112,7 @@ def tighten(
 
 
 def path_bounds(
-    relaxed: Relaxed, node: int, neurons: np.ndarray, paths: Sequence[Path]
+    relaxed: RelaxedGraph, node: int, neurons: np.ndarray, paths: Sequence[Path]
 ) -> np.ndarray:
     """(paths, 2, rows) lower bounds on each neuron and on its negation."""
     walk = substitute_neurons(relaxed, node, neurons, BOTH_SIGNS, path_alphas(relaxed, paths))
@@ -123,4 +127,4 @@ def tighten_paths(
     def bounder(part: Relaxed, node: int, neurons: np.ndarray) -> np.ndarray:
         return path_bounds(part, node, neurons, paths).max(0)
 
-    return tighten(relaxed, target, chosen, bounder, 2 * len(paths), budget)
+    return tighten_neurons(relaxed, target, chosen, bounder, 2 * len(paths), budget)

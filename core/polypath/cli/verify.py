@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import sys
@@ -14,13 +15,15 @@ import typer
 
 from polypath import api
 from polypath.cli.options import Arithmetic, Chain, Cores, Device, NnetUnits
-from polypath.engine.chain import Progress
 from polypath.engine.result import Result, StageReport
+from polypath.engine.run import Progress
 from polypath.model.schema import to_tensor
 from polypath.verification.record import Record
 from polypath.version import STARTED
 from polypath_specs import InputError
 from polypath_specs.files import blaming, replacing
+
+_SHOWN_BOUNDS = 10
 
 
 def verify(
@@ -109,13 +112,31 @@ def _show(result: Result, as_json: bool, assignment: bool = True) -> None:
             f"{'warning' if result.verdict == 'unsat' else result.verdict}: {result.reason}",
             file=sys.stderr,
         )
+    for line in _how_far(result):
+        print(f"  {line}", file=sys.stderr)
     for trusted in result.rests_on:
         print(f"note: this proof rests on {trusted}", file=sys.stderr)
 
 
+def _how_far(result: Result) -> Iterator[str]:
+    """What was achieved, if there is no answer."""
+    if result.verdict in ("sat", "unsat") or not result.stages:
+        return
+    yield "stages: " + ", ".join(f"{stage.name} {stage.seconds:.2f} s" for stage in result.stages)
+    if result.open_bounds:
+        worst = sorted(result.open_bounds.items(), key=lambda pair: pair[1])
+        bounds = [f"disjunct {number}: {bound:.4g}" for number, bound in worst[:_SHOWN_BOUNDS]]
+        if hidden := len(worst) - len(bounds):
+            bounds.append(f"and {hidden:,} nearer ones (see --json)")
+        yield f"best bounds, which must get above 0: {', '.join(bounds)}"
+        yield f"proved: {math.floor(1000 * result.share_proved) / 10:g}% of the region"
+    if miss := result.nearest_miss:
+        yield f"nearest miss: by {miss.violation:.4g}, on disjunct {miss.disjunct}"
+
+
 def _check_folder(folder: Path) -> None:
     """That a witness could be saved there, before any time is spent on finding one."""
-    nearest = next(own for own in (folder, *folder.parents) if os.path.lexists(own))
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(nearest, "expected a folder that can be written to")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from polypath.compile.witness import Replay
 from polypath.engine.problem import Problem, Row
+from polypath.engine.result import Variable
 from polypath.graph import Graph
 from polypath_specs.normal_form import Form, signed, written_limits
 from polypath_specs.query import Polynomial
@@ -32,6 +33,10 @@ class QueryProblem(Problem):
     def name_of(self, graph_input: int) -> str:
         query = self.replay.query
         return query.name_of(query.inputs[self.replay.inputs.free[graph_input]])
+
+    def inputs_at(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...]:
+        feeds = self.replay.feeds(disjunct, point).items()
+        return tuple(Variable(declared.name, value.dtype.name, value) for declared, value in feeds)
 
     def on_inputs_alone(self) -> Problem | None:
         """Without the rows that mention outputs. None unless every disjunct has some left."""

@@ -1,32 +1,25 @@
-"""Chains of stages: reading them, and running one on a problem."""
+"""Chains of stages: reading them from names, tables and files."""
 
 import math
 import os
-import time
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import tomli
 
+from polypath.engine.domain_stage import DomainStage
 from polypath.engine.problem import Problem
-from polypath.engine.result import Result, StageReport
-from polypath.engine.task import Abandoned, Declined, DomainStage, Stage, Task
-from polypath.kernels import is_out_of_memory
-from polypath.machine.budget import Budget, OutOfTime
+from polypath.engine.task import Stage
+from polypath.machine.budget import Budget
 from polypath.options import configure, defaults, require
-from polypath.plugin.registry import BUILT_IN, Entry, PluginError, Registry, origin_of
+from polypath.plugin.registry import BUILT_IN, Entry, PluginError, Registry
 from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
 
 # A preset, a TOML file, a comma list, or a list of names and tables as in a file.
 ChainSpec = FilePath | Sequence["str | Mapping[str, Any] | Step"]
-# Told a stage's name and a note on its progress, and then its report when it ends.
-Progress = Callable[[str, str | StageReport], None]
 
-VACUOUS = "vacuous: no input satisfies the query's own constraints"
 _NOMINAL_SECONDS = 300.0  # what shares are taken of when there is no time limit
 
 
@@ -65,6 +58,7 @@ class Step:
     plugin: str  # of the stage, or of a domain or rule that a built-in stage was given
     stage: Stage
     limits: Limits
+    takes_turns: bool = False  # with its neighbours that do, as the scheduler decides
 
 
 def read_chain(spec: ChainSpec, registry: Registry) -> list[Step]:
@@ -80,26 +74,19 @@ def _from_toml(text: str, source: str, registry: Registry) -> list[Step]:
         document = tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
         raise InputError(source, str(error)) from None
-    if document.keys() != {"stage"} or not isinstance(document["stage"], list):
-        raise InputError(source, "a chain file holds [[stage]] tables and nothing else")
-    return _steps(document["stage"], source, registry)
+    lists = [document.get(key, []) for key in ("stage", "turns")]
+    if document.keys() - {"stage", "turns"} or not all(isinstance(part, list) for part in lists):
+        message = "a chain file holds [[stage]] tables, a list of turns, and nothing else"
+        raise InputError(source, message)
+    in_order, in_turns = lists
+    return _steps([*in_order, {"turns": in_turns}] if in_turns else in_order, source, registry)
 
 
 def _steps(items: Sequence[Any], source: str, registry: Registry) -> list[Step]:
     steps = []
     for number, item in enumerate(items, 1):
-        if isinstance(item, Step):
-            steps.append(item)
-            continue
-        options = dict(item) if isinstance(item, Mapping) else {"name": item}
         try:
-            require(isinstance(name := options.pop("name", None), str), "it needs a name")
-            kind, entry = registry.find(name, "stages", "domains", "presets")
-            if kind == "presets":
-                require(not options, "a preset takes no options")
-                steps += _from_toml(entry.target, f"preset {name}", registry)
-            else:
-                steps.append(_step(name, kind, entry, options, registry))
+            steps += [item] if isinstance(item, Step) else _from_item(item, source, registry)
         except InputError:
             raise
         except ValueError as error:
@@ -107,6 +94,21 @@ def _steps(items: Sequence[Any], source: str, registry: Registry) -> list[Step]:
     if not steps:
         raise InputError(source, "there is no stage")
     return steps
+
+
+def _from_item(item: Any, source: str, registry: Registry) -> list[Step]:
+    """A name, a table of a name and options, or a table with a list of `turns`."""
+    options = dict(item) if isinstance(item, Mapping) else {"name": item}
+    if options.keys() == {"turns"}:
+        require(isinstance(options["turns"], list | tuple), "turns takes a list of stages")
+        steps = _steps(options["turns"], f"{source}: turns", registry)
+        return [replace(step, takes_turns=True) for step in steps]
+    require(isinstance(name := options.pop("name", None), str), "it needs a name")
+    kind, entry = registry.find(name, "stages", "domains", "presets")
+    if kind != "presets":
+        return [_step(name, kind, entry, options, registry)]
+    require(not options, "a preset takes no options")
+    return _from_toml(entry.target, f"preset {name}", registry)
 
 
 def _step(name: str, kind: str, entry: Entry, options: dict[str, Any], registry: Registry) -> Step:
@@ -126,93 +128,3 @@ def _step(name: str, kind: str, entry: Entry, options: dict[str, Any], registry:
     stage = DomainStage(made) if kind == "domains" else made
     plugin = " or ".join(dict.fromkeys(p for p in plugins if p != BUILT_IN)) or BUILT_IN
     return Step(name, plugin, stage, configure(Limits, limits, registry.make))
-
-
-def run_chain(task: Task, steps: Sequence[Step], progress: Progress | None = None) -> Result:
-    problem, budget = task.problem, task.overall
-    if task.decided:
-        return Result("unsat", reason=VACUOUS)
-    reports: list[StageReport] = []
-    failures: list[str] = []
-    tell = progress or (lambda name, news: None)
-    for step in steps:
-        if not step.limits.admit(problem):
-            continue
-        if budget.expired():
-            break
-        start, notes = time.monotonic(), [""]
-
-        def report(note: str, name: str = step.name, notes: list[str] = notes) -> None:
-            notes[0] = note
-            tell(name, note)
-
-        report("")
-        task.budget, task.report = step.limits.allot(budget), report
-        failure, trace = _run_step(step, task)
-        failures += [failure] * bool(failure)
-        seconds = time.monotonic() - start
-        reports.append(StageReport(step.name, seconds, len(task.open), notes[0], failure, trace))
-        tell(step.name, reports[-1])
-        if task.witness:
-            return Result("sat", task.witness, step.name, stages=tuple(reports))
-        if task.abandoned and not len(task.open):
-            break
-        if task.decided:
-            return Result(
-                "unsat", (), step.name, tuple(sorted(task.rests_on)), stages=tuple(reports)
-            )
-    reason = "; ".join([*dict.fromkeys(failures), _why_open(task, budget)])
-    return Result(
-        "timed-out" if budget.expired() else "unknown", reason=reason, stages=tuple(reports)
-    )
-
-
-def _run_step(step: Step, task: Task) -> tuple[str, str]:
-    """Any failure, and its traceback. A stage that fails has proved nothing."""
-    before = task.snapshot()
-    try:
-        while len(task.open):
-            try:
-                step.stage.run(task)
-                break
-            except Abandoned:  # it starts again on the other disjuncts
-                task.memory.clear()
-    except OutOfTime:
-        pass
-    except Declined as reason:
-        task.report(f"declined: {reason}")
-    except InputError:
-        raise
-    except Exception as error:
-        task.restore(before)
-        cause = "ran out of memory" if is_out_of_memory(error) else f"failed: {error!r}"
-        task.report(cause)
-        place = f"at {origin_of(error)} (verify --json shows the traceback)"
-        return f"stage {step.name} of plugin {step.plugin} {cause} {place}", traceback.format_exc()
-    return "", ""
-
-
-def _is_tied(task: Task) -> bool:
-    """Whether a point has shown that an open disjunct all but holds."""
-    for miss in task.misses:
-        limit = task.problem.disjuncts.limit[miss.disjunct]
-        size = 1 + np.abs(limit[np.isfinite(limit)]).max(initial=0)
-        if miss.disjunct in task.open and miss.violation < 1e-4 * size:
-            return True
-    return False
-
-
-def _why_open(task: Task, budget: Budget) -> str:
-    problem = task.problem
-    if task.abandoned and not len(task.open):
-        return next(iter(task.abandoned.values()))
-    left = f"{len(task.open):,} of {len(problem.disjuncts):,} disjuncts are still open"
-    region = problem.region(np.unique(problem.disjuncts.box[task.open]))
-    unbounded = np.flatnonzero(np.isinf(region.upper - region.lower).any(0))
-    if len(unbounded):
-        return f"{left}: {problem.name_of(unbounded[0])} is unbounded; bound it on both sides"
-    if budget.expired():
-        return f"{left}; try a longer --timeout"
-    if task.stuck and _is_tied(task):
-        return f"{left}: the property is within rounding error of failing; try a small margin"
-    return f"{left} after the last stage; try --chain default, which goes on to a complete search"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,18 @@ from polypath_specs import Disjuncts
 # Given a disjunct and a point, a counterexample at or beside it that the model itself confirms.
 Judge = Callable[[int, np.ndarray], tuple[Variable, ...] | None]
 Row = tuple[int, Fraction, bool]  # an output, its limit, and whether that is strict
+
+_REPLAYS = 3  # from one batch of points
+_FLOAT32_STEP = 2e-7  # from one number to the next, relative to their size
+_TIE = 1e-4
+
+
+class Proposals(NamedTuple):
+    """Points that a search offers as counterexamples, the best first."""
+
+    disjuncts: np.ndarray  # (count,)
+    points: np.ndarray  # (count, inputs)
+    shortfall: float  # of the best
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,9 @@ class Problem:
         """The most inputs that vary within one box."""
         lower, upper = self.disjuncts.lower, self.disjuncts.upper
         return int(
-            (upper - lower > 2e-7 * np.minimum(abs(lower), abs(upper))).sum(1).max(initial=0)
+            (upper - lower > _FLOAT32_STEP * np.minimum(abs(lower), abs(upper)))
+            .sum(1)
+            .max(initial=0)
         )
 
     @property
@@ -58,6 +73,10 @@ class Problem:
 
     def name_of(self, graph_input: int) -> str:
         return f"input {graph_input}"
+
+    def inputs_at(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...]:
+        """A point of the graph's inputs, as the question had them."""
+        return (Variable("input", "real", point),)
 
     def why_unconfirmed(self, disjunct: int, failures: list[float]) -> str:
         """Any cause to give a disjunct up, after points with these violations were replayed."""
@@ -75,22 +94,51 @@ class Problem:
         ]
         return lower, upper, rows
 
-    def refutes(self, which: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    def refutes(self, disjuncts: np.ndarray, lower: np.ndarray) -> np.ndarray:
         """Whether lower bounds (count, rows) on their rows rule out each of these disjuncts."""
-        limit, strict = self.disjuncts.limit[which], self.disjuncts.strict[which]
+        limit, strict = self.disjuncts.limit[disjuncts], self.disjuncts.strict[disjuncts]
         return ((lower > limit) | (strict & (lower == limit))).any(1)
 
-    def violation(self, which: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def violation(self, disjuncts: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """(count, rows) by how much the outputs (count, outputs) miss each row."""
-        values = np.take_along_axis(outputs, self.disjuncts.form[which], 1)
-        return values - self.disjuncts.limit[which]
+        values = np.take_along_axis(outputs, self.disjuncts.form[disjuncts], 1)
+        return values - self.disjuncts.limit[disjuncts]
 
-    def promising(
-        self, which: np.ndarray, points: np.ndarray, outputs: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The best few of the points whose outputs satisfy their disjunct, or very nearly."""
-        limit = self.disjuncts.limit[which]
-        violation = self.violation(which, outputs)
-        near = np.flatnonzero((violation <= 2e-7 * np.abs(limit) + 1e-9).all(1))
-        best = near[np.argsort(violation[near].max(1))[:3]]
-        return which[best], points[best]
+    def margins(self, disjuncts: np.ndarray, lower: np.ndarray) -> np.ndarray:
+        """(count,) the lower bounds on their violations that follow from those on their rows.
+
+        One is positive just where `refutes` is true.
+        """
+        margins = np.fmax.reduce(lower - self.disjuncts.limit[disjuncts], 1, initial=-np.inf)
+        tiniest = np.finfo(float).smallest_normal  # for a strict row that is met exactly
+        return np.where(self.refutes(disjuncts, lower), np.maximum(margins, tiniest), margins)
+
+    def tie(self, disjunct: int) -> float:
+        """A violation below this is within what float32 loses on the way through a network."""
+        limit = self.disjuncts.limit[disjunct]
+        return _TIE * (1 + np.abs(limit[np.isfinite(limit)]).max(initial=0))
+
+    def shortfall(self, disjuncts: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """(count,) the violation, less a rounding error. Without any, a replay is worthwhile."""
+        limit = self.disjuncts.limit[disjuncts]
+        spare = np.where(np.isfinite(limit), _FLOAT32_STEP * np.abs(limit) + 1e-9, 0)
+        return np.nan_to_num((self.violation(disjuncts, outputs) - spare).max(1), nan=np.inf)
+
+    def promising(self, disjuncts: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """The places of the best few outputs that satisfy their disjunct, or very nearly."""
+        shortfall = self.shortfall(disjuncts, outputs)
+        best = np.argsort(shortfall)[:_REPLAYS]
+        return best[np.flatnonzero(shortfall[best] <= 0)]
+
+    def proposals(
+        self,
+        disjuncts: np.ndarray,
+        points: np.ndarray,
+        outputs: np.ndarray,
+        restore: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Proposals:
+        """The best few of some points. `restore` brings those of a condensed graph back."""
+        shortfall = self.shortfall(disjuncts, outputs)
+        best = np.argsort(shortfall)[:_REPLAYS]
+        chosen, least = np.asarray(points[best]), float(np.asarray(shortfall[best])[0])
+        return Proposals(np.asarray(disjuncts[best]), restore(chosen) if restore else chosen, least)

@@ -1,6 +1,7 @@
 """What a verification found."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -35,6 +36,15 @@ class StageReport:
 
 
 @dataclass(frozen=True)
+class NearestMiss:
+    """The point that came closest to being a counterexample."""
+
+    disjunct: int
+    violation: float  # by how much it misses the disjunct's worst condition
+    inputs: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
 class Result:
     verdict: Verdict
     witness: tuple[Variable, ...] = ()  # after `sat`: every declared tensor, in order
@@ -45,6 +55,11 @@ class Result:
     seconds: float = 0.0
     query_version: str = ""
     arithmetic: str = ""  # after `unsat`: "real", or the float types whose rounding is covered
+    # Without an answer, how far the work got. For each open disjunct, by its number, a proved lower
+    # bound on its violation; a positive one would refute it.
+    open_bounds: dict[int, float] = field(default_factory=dict)
+    share_proved: float = 0.0  # of the disjuncts' regions
+    nearest_miss: NearestMiss | None = None
 
     def __bool__(self) -> bool:
         """`assert verify(...)` would pass on any verdict."""
@@ -59,5 +74,14 @@ class Result:
         return "\n".join(lines)
 
     def as_json(self) -> dict[str, Any]:
-        witness = {variable.name: variable.value.tolist() for variable in self.witness}
-        return asdict(self) | {"witness": witness or None}
+        """JSON has no infinity, so a bound that says nothing is null."""
+        plain = asdict(replace(self, witness=(), open_bounds={}, nearest_miss=None))
+        bounds = {str(k): v if math.isfinite(v) else None for k, v in self.open_bounds.items()}
+        plain |= {"witness": _by_name(self.witness) or None, "open_bounds": bounds}
+        if miss := self.nearest_miss:
+            plain["nearest_miss"] = vars(miss) | {"inputs": _by_name(miss.inputs)}
+        return plain
+
+
+def _by_name(variables: tuple[Variable, ...]) -> dict[str, Any]:
+    return {variable.name: variable.value.tolist() for variable in variables}

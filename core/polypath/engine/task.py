@@ -6,18 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from polypath.bounds import (
-    Batch,
-    Bounds,
-    Box,
-    Condensed,
-    Domain,
-    Estimate,
-    Interval,
-    Relaxed,
-    condense,
-    propagate,
-)
+from polypath.bounds import Batch, Bounds, Condensed, Domain, Relaxed, checked_bound
+from polypath.engine.evidence import ByBounds, Evidence
+from polypath.engine.knowledge import Knowledge
 from polypath.engine.problem import Problem
 from polypath.engine.result import Variable
 from polypath.graph import Graph
@@ -43,30 +34,41 @@ class Miss(NamedTuple):
 
 
 class Stage(Protocol):
+    """`polypath.engine.scheduler` describes what a stage may add, to get suitable turns."""
+
     def run(self, task: "Task") -> None:
         """Close disjuncts, tighten bounds or propose points, until `task.budget` runs out."""
 
 
 @dataclass
 class Task:
+    """A disjunct's *violation* at a point is the most by which any of its rows exceeds its limit.
+
+    A point with none is a counterexample, and a positive lower bound on it refutes the disjunct.
+    """
+
     problem: Problem
-    budget: Budget
+    budget: Budget  # of this stage
     report: Callable[[str], None] = lambda note: None  # shows a stage's progress
-    open: np.ndarray = field(init=False)  # the disjuncts that may still hold
-    overall: Budget = field(init=False)  # of the whole chain; `budget` is this stage's
-    witness: tuple[Variable, ...] = ()
+    evidence: list[Evidence] | None = None  # all that was shown, if a list is given to keep it
+    knowledge: Knowledge = field(default_factory=Knowledge)
     rests_on: set[str] = field(default_factory=set)
-    stuck: bool = False  # a search met a point that it could neither refute nor confirm
-    memory: dict[str, Any] = field(default_factory=dict)  # for a stage to resume where it stopped
-    misses: list[Miss] = field(default_factory=list)  # the nearest first, one for each disjunct
-    abandoned: dict[int, str] = field(default_factory=dict)  # neither open nor closed, and why
-    _failures: dict[int, list[float]] = field(default_factory=dict)  # violations replayed in vain
-    _known: dict[int, Bounds] = field(default_factory=dict)  # by box
-    _condensed: tuple[object, Condensed] | None = None  # the last one, and what it was made from
-    _versions: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.open, self.overall = np.arange(len(self.problem.disjuncts)), self.budget
+        count = len(self.problem.disjuncts)
+        self.overall = self.budget  # of the whole chain
+        self.open = np.arange(count)  # the disjuncts that may still hold
+        self.abandoned: dict[int, str] = {}  # those that are neither open nor closed, and why
+        self.witness: tuple[Variable, ...] = ()
+        self.stuck = False  # a search met a point that it could neither refute nor confirm
+        self.memory: dict[str, Any] = {}  # for a stage to resume where it stopped
+        self.misses: list[Miss] = []  # the nearest first, at most one for each disjunct
+        # By disjunct: lower bounds on its violation, without splitting and with it, and the share
+        # of its region that a search has refuted.
+        self.margins, self.searched_margins = np.full((2, count), -np.inf)
+        self.proved_shares = np.zeros(count)
+        self.pace: float | None = None  # of the running stage, if it knows: see `report_pace`
+        self._failures: dict[int, list[float]] = {}  # the violations of points replayed in vain
 
     @property
     def graph(self) -> Graph:
@@ -74,54 +76,12 @@ class Task:
 
     @property
     def decided(self) -> bool:
+        """Whether there is nothing left for a stage to do."""
         return bool(self.witness) or not len(self.open)
 
     def asking(self, problem: Problem, budget: Budget) -> "Task":
         """A task with other rows over the same graph and boxes, which keeps what was learnt."""
-        learnt = {"_known": self._known, "_condensed": self._condensed, "_versions": self._versions}
-        return Task(problem, budget, rests_on=self.rests_on, **learnt)  # type: ignore[arg-type]
-
-    def snapshot(self) -> tuple[Any, ...]:
-        return self.open, dict(self._known)
-
-    def restore(self, snapshot: tuple[Any, ...]) -> None:
-        self.open, self._known = snapshot
-        self.open = self.open[~np.isin(self.open, list(self.abandoned))]
-        self._condensed = None
-        self.memory.clear()
-
-    def close(self, which: np.ndarray, trusting: str | None = None) -> None:
-        """Record that these disjuncts cannot hold, and anything unchecked that the proof trusts."""
-        self.open = self.open[~np.isin(self.open, which)]
-        if trusting and len(which):
-            self.rests_on.add(trusting)
-
-    def propose(self, which: np.ndarray, points: np.ndarray) -> bool:
-        """Offer a point (count, inputs) for each of these disjuncts. True once one is confirmed."""
-        outputs = self.graph.evaluate(points.astype(float))[-1]
-        violation = self.problem.violation(which, outputs).max(1)
-        self._note_misses(which, points, violation)
-        which, best = self.problem.promising(which, np.arange(len(which)), outputs)
-        for disjunct, k in zip(which.tolist(), best, strict=True):
-            self.witness = self.witness or self.problem.replay(disjunct, points[k]) or ()
-            self._failures.setdefault(disjunct, []).append(violation[k])
-        for disjunct in [] if self.witness else np.intersect1d(which, self.open).tolist():
-            if reason := self.problem.why_unconfirmed(disjunct, self._failures[disjunct]):
-                self.abandoned[disjunct] = reason
-                self.open = self.open[self.open != disjunct]
-                raise Abandoned
-        return bool(self.witness)
-
-    def _note_misses(self, which: np.ndarray, points: np.ndarray, violation: np.ndarray) -> None:
-        new = [
-            Miss(float(violation[k]), int(which[k]), points[k].astype(float))
-            for k in np.argsort(violation)[:_MISSES]
-            if np.isfinite(violation[k])
-        ]
-        nearest: dict[int, Miss] = {}
-        for miss in sorted(self.misses + new, key=lambda miss: miss.violation):
-            nearest.setdefault(miss.disjunct, miss)
-        self.misses = list(nearest.values())[:_MISSES]
+        return Task(problem, budget, knowledge=self.knowledge, rests_on=self.rests_on)
 
     def by_box(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each box that has open disjuncts, with those disjuncts."""
@@ -132,40 +92,11 @@ class Task:
 
     def known(self, boxes: np.ndarray) -> Bounds:
         """What earlier stages proved about the neurons over these boxes."""
-        stored = [self._known.get(box, {}) for box in boxes.tolist()]
-        return {
-            node: Interval(*(np.vstack([own[node][side] for own in stored]) for side in (0, 1)))
-            for node in stored[0]
-            if all(node in own for own in stored)
-        }
-
-    def version(self, box: int) -> object:
-        """Changes whenever something is learnt about the box."""
-        return self._versions.get(box)
-
-    def learn(self, boxes: np.ndarray, bounds: Bounds) -> None:
-        """Keep bounds (boxes, neurons) for later stages. They must hold all over each box."""
-        size = 16 * sum(self.graph.nodes[node].size for node in bounds) + 500 * len(bounds)
-        if (
-            len(self.problem.disjuncts.lower) > 1
-            and size * len(self.problem.disjuncts.lower) > 1 << 26
-        ):
-            return  # many boxes are small ones, which are cheaper to bound again than to store
-        for row, box in enumerate(boxes.tolist()):
-            own = self._known[box] = dict(self._known.get(box, {}))
-            self._versions[box] = self._versions.get(box, 0) + 1
-            for node, (lower, upper) in bounds.items():
-                own[node] = Interval(lower[row : row + 1], upper[row : row + 1]).meet(own.get(node))
+        return self.knowledge.bounds(boxes)
 
     def relaxed(self, box: int) -> Relaxed:
         """The graph relaxed on one box, with the best bounds so far."""
-        boxes = np.array([box])
-        return self._relaxed(self.problem.region(boxes), self.known(boxes))
-
-    def _relaxed(self, region: Box, known: Bounds) -> Relaxed:
-        if known.keys() >= set(self.graph.bounded):
-            return Relaxed.of(self.graph, region, known)
-        return propagate(self.graph, region, known)
+        return self.knowledge.relaxed(self.problem, box)
 
     def condensed(self, box: int, fallback: Domain | None = None) -> Condensed:
         """The same, condensed. If no earlier stage has bounded the box, `fallback` does so first.
@@ -173,60 +104,94 @@ class Task:
         Later stages need this too, so it may take longer than one stage has.
         """
         boxes, outputs = np.array([box]), np.arange(self.graph.outputs)
-        if self._condensed is None or self._condensed[0] != (box, self.version(box)):
-            region, known = self.problem.region(boxes), self.known(boxes)
-            if fallback and not known:
-                known = checked_bound(
-                    fallback, self.graph, Batch(region, outputs[None], {}, self.overall)
-                ).bounds
-                self.learn(boxes, known)
-            small = condense(self._relaxed(region, known), outputs, self.overall)
-            self._condensed = (box, self.version(box)), small
-        return self._condensed[1]
+        if fallback and not self.known(boxes):
+            batch = Batch(self.problem.region(boxes), outputs[None], {}, self.overall)
+            self.learn(ByBounds(boxes, checked_bound(fallback, self.graph, batch)))
+        return self.knowledge.condensed(self.problem, box, self.overall)
 
-    def refute(self, which: np.ndarray, lower: np.ndarray) -> None:
-        """Close those disjuncts that lower bounds (count or 1, outputs) on the outputs rule out."""
-        rows = np.take_along_axis(lower, self.problem.disjuncts.form[which], 1)
-        self.close(which[self.problem.refutes(which, rows)])
+    def close(self, disjuncts: np.ndarray, evidence: Evidence) -> None:
+        """Close those of the disjuncts that the evidence refutes."""
+        if not isinstance(evidence, Evidence):
+            raise TypeError(f"closing a disjunct takes Evidence, not a {type(evidence).__name__}")
+        disjuncts = np.asarray(disjuncts, int)
+        margins = evidence.margins(self.problem, disjuncts)
+        self.margins[disjuncts] = np.fmax(self.margins[disjuncts], margins)
+        if len(refuted := disjuncts[margins > 0]):
+            self.open = self.open[~np.isin(self.open, refuted)]
+            self.rests_on.update([evidence.trusts] if evidence.trusts else [])
+            self._keep(evidence)
 
+    def learn(self, evidence: ByBounds) -> None:
+        """Keep bounds on neurons for later stages."""
+        if not isinstance(evidence, ByBounds):
+            raise TypeError(f"learning bounds takes ByBounds, not a {type(evidence).__name__}")
+        self.knowledge.add(self.problem, evidence.boxes, evidence.bounds)
+        self._keep(evidence)
 
-def checked_bound(domain: Domain, graph: Graph, batch: Batch) -> Estimate:
-    """A domain's estimate, met with what was known, after making sure that it is well formed."""
-    estimate = domain.bound(graph, batch)
-    if graph.output not in estimate.bounds:
-        raise ValueError("the domain gave no bounds for the output")
-    bounds = dict(batch.known)
-    for node in estimate.bounds.keys() & graph.columns.keys():
-        lower, upper = estimate.bounds[node]
-        if not lower.shape == upper.shape == (len(batch.region), graph.nodes[node].size):
-            raise ValueError(f"the domain gave bounds of shape {lower.shape} for node {node}")
-        bounds[node] = Interval(lower, upper).meet(batch.known.get(node))
-        if not (np.all(lower <= upper) and np.all(bounds[node].lower <= bounds[node].upper)):
-            raise ValueError(f"the domain gave NaN or crossed bounds for node {node}")
-        if np.isposinf(lower).any() or np.isneginf(upper).any():
-            raise ValueError(f"the domain gave an empty range for node {node}")
-    return Estimate(bounds, estimate.forms, estimate.relaxed)
+    def _keep(self, evidence: Evidence) -> None:
+        if self.evidence is not None and not (self.evidence and self.evidence[-1] is evidence):
+            self.evidence.append(evidence)
 
+    def report_pace(self, share: float) -> None:
+        """Tell the scheduler how much of its remaining work, from 0 to 1, this turn has done."""
+        self.pace = max(share, self.pace or 0.0)
 
-@dataclass(frozen=True)
-class DomainStage:
-    """Any domain as a stage: bound each box once."""
+    def propose(self, disjuncts: np.ndarray, points: np.ndarray) -> bool:
+        """Offer a point (count, inputs) for each of these disjuncts. True once one is confirmed."""
+        outputs = self.graph.evaluate(points.astype(float))[-1]
+        violation = self.problem.violation(disjuncts, outputs).max(1)
+        self._note_misses(disjuncts, points, violation)
+        tried = self.problem.promising(disjuncts, outputs).tolist()
+        for k in tried:
+            if not self.witness:
+                self.witness = self.problem.replay(disjuncts[k], points[k]) or ()
+                self._failures.setdefault(int(disjuncts[k]), []).append(violation[k])
+        for disjunct in (
+            [] if self.witness else np.intersect1d(disjuncts[tried], self.open).tolist()
+        ):
+            if reason := self.problem.why_unconfirmed(disjunct, self._failures[disjunct]):
+                self.abandoned[disjunct] = reason
+                self.open = self.open[self.open != disjunct]
+                raise Abandoned
+        return bool(self.witness)
 
-    domain: Domain
+    def _note_misses(
+        self, disjuncts: np.ndarray, points: np.ndarray, violation: np.ndarray
+    ) -> None:
+        new = [
+            Miss(float(violation[k]), int(disjuncts[k]), points[k].astype(float))
+            for k in np.argsort(violation)[:_MISSES]
+            if np.isfinite(violation[k])
+        ]
+        nearest: dict[int, Miss] = {}
+        for miss in sorted(self.misses + new, key=lambda miss: miss.violation):
+            nearest.setdefault(miss.disjunct, miss)
+        self.misses = list(nearest.values())[:_MISSES]
 
-    def run(self, task: Task) -> None:
-        disjuncts, groups = task.problem.disjuncts, list(task.by_box())
-        step = max(1, min(1024, (1 << 19) // sum(node.size for node in task.graph.nodes)))
-        for start in range(0, len(groups), step):
-            task.budget.check()
-            boxes, members = zip(*groups[start : start + step], strict=True)
-            numbers, which = np.array(boxes), np.concatenate(members)
-            owners = np.repeat(np.arange(len(boxes)), [len(own) for own in members])
-            needed = np.zeros((len(boxes), task.graph.outputs), bool)
-            needed[owners[:, None], disjuncts.form[which]] = True
-            wanted = np.argsort(~needed, 1, kind="stable")[:, : needed.sum(1).max()]
-            batch = Batch(task.problem.region(numbers), wanted, task.known(numbers), task.budget)
-            bounds = checked_bound(self.domain, task.graph, batch).bounds
-            task.learn(numbers, bounds)
-            lower = bounds[task.graph.output].lower
-            task.refute(which, lower[owners] if len(boxes) > 1 else lower)
+    @property
+    def nearest_miss(self) -> Miss | None:
+        """Among the disjuncts that are not closed."""
+        left = (m for m in self.misses if m.disjunct in self.open or m.disjunct in self.abandoned)
+        return next(left, None)
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether a search is stuck, at a point where a disjunct all but holds."""
+        miss = self.nearest_miss
+        return self.stuck and miss is not None and miss.violation < self.problem.tie(miss.disjunct)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back all that is proved from now on."""
+        was_open, knowledge = self.open, self.knowledge.copy()
+        arrays = [a.copy() for a in (self.margins, self.searched_margins, self.proved_shares)]
+        rests_on, kept = set(self.rests_on), len(self.evidence or ())
+
+        def take_back() -> None:
+            self.open = was_open[~np.isin(was_open, list(self.abandoned))]
+            self.knowledge = knowledge
+            self.margins, self.searched_margins, self.proved_shares = arrays
+            self.rests_on &= rests_on
+            del (self.evidence or [])[kept:]
+            self.memory.clear()
+
+        return take_back

@@ -9,10 +9,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from polypath.engine.chain import Limits, Step, run_chain
+from polypath.engine.chain import Limits, Step
+from polypath.engine.domain_stage import DomainStage
 from polypath.engine.problem import Problem
 from polypath.engine.result import Variable, Verdict
-from polypath.engine.task import DomainStage, Task
+from polypath.engine.run import run_chain
+from polypath.engine.task import Task
 from polypath.machine.budget import Budget
 from polypath.robustness.second_look import CONTRADICTED
 

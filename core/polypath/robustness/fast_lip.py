@@ -9,11 +9,11 @@ from typing import ClassVar, Unpack
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Batch, Bounds, Box, Domain, propagate
+from polypath.bounds import Batch, Bounds, Box, Domain, checked_bound, propagate
 from polypath.bounds.ball import dual_norm
 from polypath.data import Inputs
 from polypath.engine.chain import ChainSpec
-from polypath.engine.task import DomainStage, checked_bound
+from polypath.engine.domain_stage import DomainStage
 from polypath.graph import Activation, Graph, Linear, Operator
 from polypath.machine.budget import Budget
 from polypath.robustness.bracket import LOOK_SECONDS, Bracket

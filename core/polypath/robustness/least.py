@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from polypath.bounds import Box, propagate
-from polypath.engine.chain import Step, run_chain
+from polypath.engine.chain import Step
+from polypath.engine.domain_stage import DomainStage
 from polypath.engine.problem import Problem
 from polypath.engine.result import Variable
-from polypath.engine.task import DomainStage, Task
+from polypath.engine.run import run_chain
+from polypath.engine.task import Task
 from polypath.graph import Graph
 from polypath.machine.budget import Budget
 from polypath.robustness.measure import TIMED_OUT, Fields, joined

@@ -5,8 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from polypath.bounds import Batch, Box, Domain, Estimate, Interval, propagate
-from polypath.engine.task import checked_bound
+from polypath.bounds import Batch, Box, Domain, Estimate, Interval, checked_bound, propagate
 from polypath.graph import RELU, Activation, Convolution, Function, Graph, Linear
 from polypath.graph.activations.product import PRODUCT
 from polypath.machine.numerics import numerics

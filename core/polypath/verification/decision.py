@@ -7,10 +7,13 @@ from typing import Literal
 from polypath.compile.binding import bind
 from polypath.compile.compiler import compile_problem
 from polypath.compile.query_problem import QueryProblem
-from polypath.engine.chain import VACUOUS, Progress, Step, run_chain
+from polypath.engine.account import VACUOUS
+from polypath.engine.chain import Step
 from polypath.engine.result import Result
+from polypath.engine.run import Progress, run_chain
 from polypath.engine.task import Task
 from polypath.machine.budget import Budget
+from polypath.machine.news import tell
 from polypath.model.files import Model
 from polypath.plugin.registry import Registry
 from polypath.verification.second_look import second_look
@@ -45,13 +48,13 @@ def decide(
     is_typed = problem.replay.query.is_typed
     spare = min(1.0, 0.1 * budget.remaining()) if is_typed else 0  # to try over the reals
     task = Task(problem, replace(budget, deadline=budget.deadline - spare))
-    result = replace(run_chain(task, steps, progress), query_version=query.version)
+    result = replace(run_chain(task, steps, progress, tell), query_version=query.version)
     if result.verdict == "unsat":
         return _checked_proof(result, problem, task, steps)
     is_tied = result.verdict == "unknown" and task.stuck
     if is_tied and (witness := second_look(problem, task.misses, budget).witness):
         last = result.stages[-1].name
-        return replace(result, verdict="sat", witness=witness, decided_by=last, reason="")
+        return Result("sat", witness, last, stages=result.stages, query_version=query.version)
     if is_typed and result.verdict != "sat":
         over_reals = Task(compile_query(query, models, registry, "real"), budget.within(10))
         if run_chain(over_reals, steps).verdict == "unsat":
@@ -62,7 +65,7 @@ def decide(
 def compile_query(
     query: Query, models: Mapping[str | None, Model], registry: Registry, arithmetic: Arithmetic
 ) -> QueryProblem:
-    if arithmetic == "declared" and any(own.is_float for own in query.declarations):
+    if arithmetic == "declared" and any(tensor.is_float for tensor in query.declarations):
         query = in_declared_types(query)
     return compile_problem(query, bind(query, models), registry.lowerings, query.is_typed)
 
@@ -75,7 +78,7 @@ def _checked_proof(result: Result, problem: QueryProblem, task: Task, steps: lis
         return replace(overruled, verdict="sat", witness=look.witness)
     if look.is_disputed:
         return replace(result, verdict="unknown", decided_by=None, rests_on=(), reason=_DISPUTED)
-    floats = sorted({own.element_type for own in query.declarations if own.is_float})
+    floats = sorted({tensor.element_type for tensor in query.declarations if tensor.is_float})
     result = replace(result, arithmetic=", ".join(floats) if query.is_typed else "real")
     if result.stages and (region := problem.on_inputs_alone()):
         briefly = budget.within(min(0.3, budget.remaining() / 2))

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from polypath.compile.loading import Networks, QuerySource, load_models
-from polypath.engine.chain import Progress
 from polypath.engine.result import Result, StageReport, Verdict
+from polypath.engine.run import Progress
 from polypath.kernels import HOST
 from polypath.machine.budget import Budget
 from polypath.machine.calls import call, calls_stay_here
@@ -82,7 +82,7 @@ def _load_and_work(
     if isinstance(query, str | os.PathLike):
         query = read_query(query)
     if isinstance(query, Query):
-        tell(QueryRead(query.version, tuple(own.name for own in query.declarations)))
+        tell(QueryRead(query.version, tuple(tensor.name for tensor in query.declarations)))
     else:  # a Property
         tell(QueryRead("1.0", ("X", "Y")))
     return work(*load_models(query, network, nnet_units))
@@ -103,57 +103,67 @@ class Reporter:
 
 
 class Record:
-    """Hears a worker's news, so that there is an answer even if the worker never gives one.
-
-    A `Result` among the news is the best answer so far, and is not passed on to `progress`.
-    """
+    """Hears a worker's news, so that there is an answer even if the worker never gives one."""
 
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress, self.start = progress, time.monotonic()
-        self.interim = Result("unknown")
         self.version = ""
         self.tensors: tuple[str, ...] = ()
-        self.stages: list[StageReport] = []
-        self.running: str | None = None  # a stage that has begun and not ended
-        self.running_since, self.note = self.start, ""
+        self.interim: Result | None = None  # the worker's latest account of how far it has got
+        self.ended: list[StageReport] = []
+        self.current: dict[str, StageReport] = {}  # by name; several, if they take turns
+        self.running, self.heard = "", self.start  # a stage that has not ended, and its last news
 
-    def hear(self, message: QueryRead | tuple[str, Any]) -> None:
+    def hear(self, message: QueryRead | Result | tuple[str, str | StageReport]) -> None:
         if isinstance(message, QueryRead):
             self.version, self.tensors = message.version, message.tensors
-            return
-        stage, news = message
-        if isinstance(news, Result):
-            self.interim = news
-            return
-        if isinstance(news, StageReport):
-            self.stages.append(news)
-            self.running = None
+        elif isinstance(message, Result):
+            self.interim = message
         else:
-            if self.running is None:
-                self.running, self.running_since = stage, time.monotonic()
-            self.note = news
-        if self.progress:
-            self.progress(stage, news)
+            self._hear_of_stage(*message)
+            if self.progress:
+                self.progress(*message)
+
+    def _hear_of_stage(self, name: str, news: str | StageReport) -> None:
+        self._count_time()
+        if isinstance(news, StageReport):
+            self.ended.append(news)
+            self.current, self.running = {}, ""
+        else:
+            earlier = self.current.get(name, StageReport(name, 0.0, None))
+            self.current[name], self.running = replace(earlier, note=news), name
+
+    def _count_time(self) -> None:
+        """What has passed since the last news goes to the running stage."""
+        since, self.heard = self.heard, time.monotonic()
+        if stage := self.current.get(self.running):
+            self.current[self.running] = replace(stage, seconds=stage.seconds + self.heard - since)
 
     def cut_short(self, verdict: Verdict, reason: str) -> Result:
         """The answer, if the work ends now for this reason."""
-        now, result = time.monotonic(), self.interim
-        if result.verdict not in ("sat", "unsat"):
-            stages = list(self.stages)
-            if self.running:
-                left: Any = stages[-1].open_disjuncts if stages else None
-                note = "; ".join(filter(None, [self.note, "stopped"]))
-                stages.append(StageReport(self.running, now - self.running_since, left, note))
-            failures = dict.fromkeys(stage.failure for stage in stages if stage.failure)
-            reason = "; ".join([*failures, reason])
-            result = replace(result, verdict=verdict, reason=reason, stages=tuple(stages))
-        return replace(result, seconds=now - self.start, query_version=self.version)
+        self._count_time()
+        result, stages = self.interim or Result(verdict), list(self.ended)
+        left = len(result.open_bounds) or (stages[-1].open_disjuncts if stages else None)
+        for stage in self.current.values():
+            note = f"{stage.note}; stopped" if stage.name == self.running else stage.note
+            stages.append(replace(stage, open_disjuncts=left, note=note.removeprefix("; ")))
+        failures = dict.fromkeys(stage.failure for stage in stages if stage.failure)
+        return replace(
+            result,
+            verdict=verdict,
+            reason=reason if reason == result.reason else "; ".join([*failures, reason]),
+            stages=tuple(stages),
+            seconds=time.monotonic() - self.start,
+            query_version=self.version,
+        )
 
     def after_loss(self, lost: Lost) -> Result:
         if not lost.hung:
             cause = f"the verifier's process died, perhaps for lack of memory: {lost.cause}"
             return self.cut_short("unknown", cause)
-        if self.stages or self.running:
+        if self.interim:
+            return self.cut_short("timed-out", self.interim.reason)
+        if self.ended or self.current:
             return self.cut_short("timed-out", "try a longer --timeout")
         place = "the time ran out in reading and compiling the query and its models"
         return self.cut_short("timed-out", f"{place}; try a longer --timeout")

@@ -43,10 +43,10 @@ def second_look(problem: QueryProblem, misses: list[Miss], budget: Budget) -> Lo
     if not runs.look.witness and not _CAUTION * runs.look.rounding < runs.look.margin:
         order = np.argsort(violation)[:_NEAREST]
         more = _many(problem, boxes[order], points[order])
-        for own, fit in itertools.product(more, ("nearest", "inside")):
+        for points_of_a_kind, fit in itertools.product(more, ("nearest", "inside")):
             if runs.look.witness or budget.expired():
                 break
-            runs.run(*own, fit)
+            runs.run(*points_of_a_kind, fit)
     return runs.look
 
 

@@ -1,14 +1,24 @@
 """Projected gradient descent on many starting points at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.engine.task import Task
 from polypath.options import require
+from polypath.task import Budget, Task
 
 _STEP_WORK = 1 << 27  # multiply-adds in one pass over a batch
+_SMALL_WORK = 1 << 20  # a pass over a smaller batch is all Python's overhead
+_LEAST_BATCH, _LARGEST_BATCH = 12, 512
+_DEVICE_NEURONS = 1 << 25  # in one batch
 _REACH = 100.0  # how far an unbounded input is followed
+_FEW_INPUTS = 20  # among so many, random samples find better starting points than steps do
+_MOST_STEPS, _MOST_SAMPLES = 400, 100  # that a growing attack reaches
+_SUITABILITY = 0.15  # most counterexamples are found at once, or else by a search
+
+
+def _batch_size(task: Task) -> int:
+    return int(np.clip(_STEP_WORK // sum(task.graph.costs), _LEAST_BATCH, _LARGEST_BATCH))
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,8 @@ class Attack:
     steps: int = 40
     samples: int = 1
     seed: int = 0
+    grow: bool = False  # go on for as long as there is time, with ever longer runs
+    only_attacks = True
 
     def __post_init__(self) -> None:
         require(
@@ -27,29 +39,55 @@ class Attack:
         )
         require(self.seed >= 0, "seed may not be negative")
 
+    @property
+    def resumes(self) -> bool:
+        return self.grow
+
+    def suitability(self, task: Task) -> float:
+        """Behind steps, bounds are so loose that an attack is the better hope."""
+        has_steps = any(node.function.is_step for node in task.graph.activations.values())
+        return 1.0 if has_steps else _SUITABILITY
+
     def run(self, task: Task) -> None:
+        if not self.grow:
+            self._restart(task, task.budget)
+            return
+        cost, key = sum(task.graph.costs), f"restarts of {self}"
+        first = int(np.clip(_SMALL_WORK // cost, _LEAST_BATCH, _LARGEST_BATCH))
+        while not (task.witness or task.budget.expired()):
+            done = task.memory.get(key, 0)
+            steps = min(round(self.steps * (1 + done / first) ** 0.5), max(_MOST_STEPS, self.steps))
+            samples = self.samples
+            if task.problem.free_inputs <= _FEW_INPUTS:
+                steps = samples = min(steps, _MOST_SAMPLES)
+            count = min(max(first, done // 2), _batch_size(task) * task.budget.cores)
+            task.memory[key] = done + count
+            # A descent that is cut short is of no use, so it may outlast the turn.
+            piece = replace(self, restarts=count, steps=steps, samples=samples)
+            piece._restart(task, task.overall, done)
+
+    def _restart(self, task: Task, budget: Budget, earlier: int = 0) -> None:
         # Each later attack in a chain goes on with new starting points.
         random = task.memory.setdefault(f"attack {self.seed}", np.random.default_rng(self.seed))
-        batch = int(np.clip(_STEP_WORK // sum(task.graph.costs), 12, 512))
         closest = task.memory.setdefault("closest", np.full(len(task.problem.disjuncts), -np.inf))
-        done, cores = 0, task.budget.cores
-        offloaded = task.budget.offloads(self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK)
+        done, batch, cores = 0, _batch_size(task), budget.cores
+        offloaded = budget.offloads(self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK)
         if offloaded:
-            sizes = sum(node.size for node in task.graph.nodes)
-            batch, cores = int(np.clip((1 << 25) // sizes, batch, 1 << 16)), 1
+            neurons = sum(node.size for node in task.graph.nodes)
+            batch, cores = int(np.clip(_DEVICE_NEURONS // neurons, batch, 1 << 16)), 1
         while done < self.restarts and not task.witness:
-            task.budget.check()
-            count = min(batch * cores if done else batch, self.restarts - done)
+            budget.check()
+            count = min(batch * cores if done or earlier else batch, self.restarts - done)
             which = self._choose(task, closest, count, random)
             parts = np.array_split(which, -(-count // batch))
             jobs = list(zip(parts, random.spawn(len(parts)), strict=True))
-            results = task.budget.map(lambda job: self._descend(task, *job, offloaded), jobs)
+            results = budget.map(lambda job: self._descend(task, *job, offloaded, budget), jobs)
             points, violation = (np.concatenate(arrays) for arrays in zip(*results, strict=True))
             closest[which[np.isneginf(closest[which])]] = np.inf
             np.fmin.at(closest, which, violation)
             best = np.argsort(violation)[:8]
             done += count
-            task.report(f"{done:,} restarts")
+            task.report(f"{earlier + done:,} restarts")
             task.propose(which[best], points[best])
 
     @staticmethod
@@ -80,6 +118,7 @@ class Attack:
         origin: np.ndarray,
         width: np.ndarray,
         random: np.random.Generator,
+        budget: Budget,
     ) -> np.ndarray:
         """Positions from 0 to 1 across each box. Some hug the centre, and others the faces."""
         spread = np.array([0.1, 1, 1.5, 3], np.float32)[np.arange(len(which)) % 4, None]
@@ -93,12 +132,17 @@ class Attack:
             violation = task.problem.violation(which, outputs).max(1)
             better = violation < least
             best[better], least[better] = position[better], violation[better]
-            if task.budget.expired():
+            if budget.expired():
                 break
         return best
 
     def _descend(
-        self, task: Task, which: np.ndarray, random: np.random.Generator, offloaded: bool
+        self,
+        task: Task,
+        which: np.ndarray,
+        random: np.random.Generator,
+        offloaded: bool,
+        budget: Budget,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best point of each run, and its violation."""
         problem, graph = task.problem, task.graph.float32
@@ -119,7 +163,7 @@ class Attack:
             aside = lowest(random.standard_normal(width.shape, np.float32)) - position
             position += aside * np.minimum(2 * random.random((len(which), 1), np.float32), 1) ** 2
         else:
-            position = self._starts(task, which, origin, width, random)
+            position = self._starts(task, which, origin, width, random, budget)
         best, least = position.copy(), np.full(len(which), np.inf, like=width)
         rates = np.geomspace(1, 1 / max(3, self.steps), self.steps, dtype=np.float32)
         # Runs differ in their stride, and in how many of a conjunction's rows they chase at once.
@@ -135,7 +179,7 @@ class Attack:
             better = violation < least
             best[better], least[better] = position[better], violation[better]
             successes += bool(least.min() <= 0)  # a few more steps give the witness some margin
-            if not rate or successes > 2 or task.budget.expired():
+            if not rate or successes > 2 or budget.expired():
                 break
             weights = np.zeros_like(values[-1])
             np.add.at(weights, cells, rows >= np.minimum(violation, violation * focus)[:, None])

@@ -13,17 +13,14 @@ from functools import cached_property
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Box, Relaxed
-from polypath.bounds.backward import path_alphas, substitute_neurons
-from polypath.bounds.tighten import BOTH_SIGNS
-from polypath.graph import RELU
+from polypath.bounds import BOTH_SIGNS, Box, Interval, Relaxed, path_alphas, substitute_neurons
 from polypath.kernels import breadth, on_device
-from polypath.machine.budget import Budget
-from polypath.search import Frontier
+from polypath.task import Budget
 from polypath_plugins.domains.paths import unstable
 
+_WORTH_TRYING = 0.1  # the share of a neuron's range that clipping is expected to take away
 _CACHE = 1 << 16  # numbers worked on at a time
-_MAX_WEIGHTS = 1 << 24
+_MAX_WEIGHTS = 1 << 24  # of all forms together: 128 MB, with their reach
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class _Block:
     """Forms below some neighbouring neurons, then below their negations, on the inputs read."""
 
     columns: np.ndarray  # (neurons,)
-    is_relu: bool
+    has_phases: bool
     inputs: np.ndarray
     weights: np.ndarray  # (2 * neurons, inputs)
     constant: np.ndarray  # (2 * neurons,)
@@ -54,7 +51,7 @@ class _Block:
 
         return cls(
             put(np.concatenate([block.columns for block in blocks])),
-            blocks[0].is_relu,
+            blocks[0].has_phases,
             put(inputs),
             joined(widened(block, block.weights) for block in blocks),
             joined(block.constant for block in blocks),
@@ -72,38 +69,40 @@ class Clipper:
                 neurons = neurons[np.argsort(places[neurons], kind="stable")]
             step = 128 if places is None else 32
             chunks += [(node, neurons[i : i + step]) for i in range(0, len(neurons), step)]
-        affordable = np.cumsum([2 * len(own) * graph.inputs for _, own in chunks]) <= _MAX_WEIGHTS
+        affordable = np.cumsum([2 * len(part) * graph.inputs for _, part in chunks]) <= _MAX_WEIGHTS
         self.blocks = budget.map(
             lambda chunk: _block(relaxed, *chunk, budget), chunks[: affordable.sum()]
         )
 
     @cached_property
     def _merged(self) -> list[_Block]:
-        runs = [list(run) for _, run in itertools.groupby(self.blocks, lambda block: block.is_relu)]
+        runs = [
+            list(run) for _, run in itertools.groupby(self.blocks, lambda block: block.has_phases)
+        ]
         return [
             _Block.merged(run[k : k + 16], self.put) for run in runs for k in range(0, len(run), 16)
         ]
 
-    def clip(self, batch: Frontier, slope: np.ndarray, offset: np.ndarray) -> Frontier:
+    def clip(self, neurons: Interval, slope: np.ndarray, offset: np.ndarray) -> Interval:
         """Given for each sub-problem a form (batch, inputs) that cannot be positive."""
         slope, offset = _unit(self.region, slope, offset)
         sizes = np.abs(slope)
-        total, lows = sizes.sum(1), np.stack([batch["below"], -batch["above"]], 1)
+        total, lows = sizes.sum(1), np.stack([neurons.lower, -neurons.upper], 1)
         gap = np.maximum(total - offset, 0)  # how far the form can rise from its minimum
         for block in self._merged if on_device(slope) else self.blocks:
             known = lows[:, :, block.columns]
-            own = sizes.take(block.inputs, 1)
-            mass = own @ block.reach + 1e-30
+            read = sizes.take(block.inputs, 1)
+            mass = read @ block.reach + 1e-30
             share = 1 - gap[:, None] / mass
-            useful = share > 0.1
-            if block.is_relu:
+            useful = share > _WORTH_TRYING
+            if block.has_phases:
                 useful &= np.tile((known < 0).all(1), 2)
             owner, form = np.nonzero(useful)
             # The best multiplier, if the weights of w and c were unrelated and normal.
             share = np.minimum(share[useful], 0.999)
             multiplier = share / np.sqrt(1 - share**2) * block.norms[form] / mass[useful]
             spread = _spread(block.weights, form, slope.take(block.inputs, 1), owner, multiplier)
-            rest = (offset - total + own.sum(1))[owner]  # c's minimum over the other inputs
+            rest = (offset - total + read.sum(1))[owner]  # c's minimum over the other inputs
             size = (block.norms + np.abs(block.constant))[form] + multiplier * (
                 3 * total + np.abs(offset)
             )[owner]
@@ -112,7 +111,7 @@ class Clipper:
             )
             side, neuron = form // len(block.columns), form % len(block.columns)
             lows[owner, side, block.columns[neuron]] = np.fmax(known[owner, side, neuron], least)
-        return batch | {"below": lows[:, 0], "above": -lows[:, 1]}
+        return Interval(lows[:, 0], -lows[:, 1])
 
 
 def _spread(
@@ -140,8 +139,8 @@ def _block(relaxed: Relaxed, node: int, neurons: np.ndarray, budget: Budget) -> 
     norms = np.abs(weights).sum(1)
     reach = np.minimum(1, 4 * np.abs(weights).T * norms / (np.square(weights).sum(1) + 1e-30))
     columns = relaxed.graph.columns[node].start + neurons
-    is_relu = relaxed.graph.functions[node] == [RELU]
-    return _Block(columns, is_relu, inputs, weights, offset.ravel(), norms, reach)
+    has_phases = relaxed.graph.stable_above(node) == 0
+    return _Block(columns, has_phases, inputs, weights, offset.ravel(), norms, reach)
 
 
 def _unit(

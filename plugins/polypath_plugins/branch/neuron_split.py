@@ -6,27 +6,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.bounds import Condensed
-from polypath.bounds.optimise import conjunction, linear_form
-from polypath.bounds.region import join
-from polypath.engine.task import Declined, Task
-from polypath.graph import RELU
-from polypath.machine.budget import Budget
+from polypath.bounds import Condensed, conjunction, proved_form
 from polypath.options import component, require
-from polypath.search import Frontier, NeuronRule, Outcome, Search, pick, run_search
+from polypath.search import NeuronRule, Outcome, Search, run_search
+from polypath.task import Budget, Lemma, Task
 from polypath_plugins.branch.neuron_clip import Clipper
-from polypath_plugins.branch.phases import Phases
-from polypath_plugins.domains.paths import MultiPath
+from polypath_plugins.branch.phases import Phases, Splits
+from polypath_plugins.domains.condensing import bounded_condensed
+from polypath_plugins.solvers.lp import least_violation
+from polypath_plugins.structure import neuron_split_suitability
 
-_ROOT_STEPS, _LEAF_STEPS = 30, 100
-
-
-def bounded_condensed(task: Task, box: int) -> Condensed:
-    small = task.condensed(box, fallback=MultiPath(screen=True))
-    ends = (small.region.lower, small.region.upper, *join(small.graph, small.bounds))
-    if not all(np.isfinite(end).all() for end in ends):
-        raise Declined("an input or a neuron is unbounded")
-    return small
+_ROOT_STEPS, _LEAF_STEPS = 30, 100  # of optimisation; these two are met once, so more steps pay
+_WARM_UP = 60  # sub-problems before a costly clipper is made, as many searches end within them
+_CHEAP_CLIPPER = 1 << 28  # multiply-adds; some tens of milliseconds
+_WORTH_A_RESTART = 0.85  # of the gap to a proof that a search began with
+_LP_WEIGHTS = 50_000  # up to this size, an LP now and then looks inside the box
+_FIRST_LP_SECONDS = 0.2  # before that, its import would cost more than the search
+_LP_PAUSE = 20  # times as long as an LP took, before the next
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,8 @@ class NeuronSplit:
     clip: bool = True
     batch: int = 4096
     trial: float = math.inf
+    resumes = True
+    suitability = staticmethod(neuron_split_suitability)
 
     def __post_init__(self) -> None:
         require(
@@ -52,104 +50,130 @@ class NeuronSplit:
     def run(self, task: Task) -> None:
         for box, members in task.by_box():
             task.budget.check()
-            key, method = f"neuron-split {box}", replace(self, trial=1)
-            # An earlier search goes on, unless there are better bounds to start from.
-            if task.memory.get(key, (None,))[0] != (method, task.version(box)):
-                splitter = _Disjuncts(self, task, bounded_condensed(task, box))
-                task.memory[key] = (
-                    (method, task.version(box)),
-                    Search(splitter, members[:, None], self.batch),
-                    members,
-                )
-            _, search, disjuncts = task.memory[key]
-            run_search(task, search, disjuncts, self.trial)
+            key = f"{replace(self, trial=1)} on {box}"
+            splitter, search = task.memory.get(key, (None, None))
+            if splitter is None or splitter.is_outdated(members):
+                splitter = _DisjunctSplitter(self, task, box, is_warm=splitter is not None)
+                search = Search(splitter, members[:, None], self.batch)
+                task.memory[key] = splitter, search
+            if splitter.lacks_clipper and search.visited < _WARM_UP / 4:
+                run_search(task, search, min(self.trial, _WARM_UP))
+                if task.budget.expired() or self.trial <= _WARM_UP:
+                    continue
+            if len(search) and not task.witness:
+                splitter.add_clipper()
+                run_search(task, search, self.trial)
             if task.witness:
                 return
             if not len(search) and not search.stuck:
                 del task.memory[key]
 
 
-def _consistent(batch: Frontier) -> Frontier:
+def _consistent(batch: Splits) -> Splits:
     """Crossed bounds leave no counterexample."""
-    return pick(batch, ~(batch["below"] > batch["above"]).any(1))
+    return batch[~(batch.neuron_lower > batch.neuron_upper).any(1)]
 
 
-class _Disjuncts:
+class _DisjunctSplitter:
     """Each sub-problem is one disjunct. It is refuted once a mixture of its rows is positive."""
 
-    def __init__(self, settings: NeuronSplit, task: Task, small: Condensed) -> None:
-        self.steps, self.problem, self.small = settings.steps, task.problem, small
-        rows = task.problem.disjuncts.form.shape[1]
+    def __init__(self, settings: NeuronSplit, task: Task, box: int, is_warm: bool) -> None:
+        self.steps, self.task, self.problem = settings.steps, task, task.problem
+        self.small: Condensed = bounded_condensed(task, box)
+        self.version, self.first_margins = task.knowledge.version, task.margins.copy()
+        graph, rows = self.small.graph, task.problem.disjuncts.form.shape[1]
         self.phases = Phases(
-            small.graph, small.region, rows, settings.branching, settings.candidates
+            graph, self.small.region, rows, settings.branching, settings.candidates
         )
-        self.next_lp = time.monotonic() + 0.2 if sum(small.graph.costs) < 50_000 else math.inf
-        clip = settings.clip and not task.problem.ball  # a ball has no corner to be confined to
-        self.clipper = Clipper(small.relaxed(), task.overall) if clip else None
+        is_small = sum(graph.costs) < _LP_WEIGHTS
+        self.next_lp = time.monotonic() + _FIRST_LP_SECONDS if is_small else math.inf
+        self.clipper: Clipper | None = None
+        # A ball has no corner to be confined to.
+        self.lacks_clipper = settings.clip and not task.problem.ball
+        neurons = sum(node.size for node in graph.activations.values())
+        if is_warm or neurons * sum(graph.costs) < _CHEAP_CLIPPER:
+            self.add_clipper()
 
-    def roots(self, disjuncts: np.ndarray) -> Frontier:
+    def add_clipper(self) -> None:
+        if self.lacks_clipper:
+            self.clipper = Clipper(self.small.relaxed(), self.task.overall)
+            self.lacks_clipper = False
+
+    def is_outdated(self, disjuncts: np.ndarray) -> bool:
+        """Whether other stages have improved the bounds by enough to start again from those."""
+        if self.version == self.task.knowledge.version:
+            return False
+        then, now = (
+            -margins[disjuncts].sum() for margins in (self.first_margins, self.task.margins)
+        )
+        return not now > _WORTH_A_RESTART * then
+
+    def roots(self, goals: np.ndarray) -> Splits:
         table, small = self.problem.disjuncts, self.small
-        form, limit = table.form[disjuncts[:, 0]], table.limit[disjuncts[:, 0]]
-        rows = conjunction(
-            small.relaxed(), form, limit, small.bounds[small.graph.output].lower[0, form]
+        form, limit = table.form[goals[:, 0]], table.limit[goals[:, 0]]
+        lower = small.bounds[small.graph.output].lower[0, form]
+        return self.phases.roots(
+            goals, conjunction(small.relaxed(), form, limit, lower), small.bounds
         )
-        return self.phases.roots(rows, small.bounds) | {"disjunct": disjuncts}
 
-    def expand(self, batch: Frontier, room: int, budget: Budget) -> Outcome:
-        phases = self.phases
-        if any(node.function is not RELU for node in phases.graph.activations.values()):
-            batch = _consistent(phases.propagated(batch))
-            which, start = batch["disjunct"][:, 0], phases.graph.columns[phases.graph.output].start
-            lower = np.take_along_axis(
-                batch["below"], start + self.problem.disjuncts.form[which], 1
-            )
-            batch = pick(batch, ~self.problem.refutes(which, lower))
-            if not len(batch["margin"]):
-                return Outcome(batch)
+    def expand(self, batch: Splits, room: int, budget: Budget) -> Outcome[Splits]:
+        phases, lemmas = self.phases, list[Lemma]()
+        if not phases.graph.is_piecewise_linear:
+            batch = self._propagated(batch)
         for _ in range(2 if self.clipper else 1):  # clipped bounds pay before the next split
-            is_root = np.isneginf(batch["margin"]).all()
-            batch = self._unrefuted(
-                phases.improved(batch, _ROOT_STEPS if is_root else self.steps, 0, budget)
-            )
-            if not len(batch["margin"]):
-                return Outcome(batch)
+            if len(batch):
+                steps = _ROOT_STEPS if np.isneginf(batch.guess).all() else self.steps
+                batch = self._unrefuted(phases.improved(batch, steps, 0, budget), lemmas)
+        if not len(batch):
+            return Outcome(batch, lemmas=lemmas)
         budget.check()
-        batch = pick(batch, np.argsort(-batch["margin"]))
-        children, leaves, points = phases.branch(batch)
-        which, stuck = batch["disjunct"][:, 0], []
-        for leaf in np.flatnonzero(leaves):
-            if not self._refuted(pick(batch, slice(leaf, leaf + 1)), points[leaf], budget):
-                stuck.append(which[leaf])
+        batch = batch[np.argsort(-batch.guess)]
+        children, is_leaf, points = phases.branch(batch)
+        disjuncts = batch.goals[:, 0]
+        stuck = [
+            int(disjuncts[leaf])
+            for leaf in np.flatnonzero(is_leaf).tolist()
+            if not self._is_refuted(batch[leaf : leaf + 1], points[leaf], budget)
+        ]
         if (start := time.monotonic()) > self.next_lp:  # corners miss what lies inside the box
-            self._refuted(pick(batch, slice(-1, None)), points[-1], budget)
-            self.next_lp = start + 20 * (time.monotonic() - start)
+            self._is_refuted(batch[-1:], points[-1], budget)
+            self.next_lp = start + _LP_PAUSE * (time.monotonic() - start)
         outputs = phases.graph.float32.evaluate(points)[-1]
-        which, points = self.problem.promising(which, points, outputs)
-        return Outcome(children, np.array(stuck, int), (which, self.small.restore(points)))
+        proposals = self.problem.proposals(disjuncts, points, outputs, self.small.restore)
+        return Outcome(children, stuck, proposals, lemmas)
 
-    def _unrefuted(self, batch: Frontier) -> Frontier:
+    def _propagated(self, batch: Splits) -> Splits:
+        """Those that intervals alone do not refute, once they have felt the splits."""
+        graph, batch = self.phases.graph, _consistent(self.phases.propagated(batch))
+        disjuncts = batch.goals[:, 0]
+        columns = graph.columns[graph.output].start + self.problem.disjuncts.form[disjuncts]
+        lower = np.take_along_axis(batch.neuron_lower, columns, 1)
+        return batch[~self.problem.refutes(disjuncts, lower)]
+
+    def _unrefuted(self, batch: Splits, lemmas: list[Lemma]) -> Splits:
         phases = self.phases
+        slope, offset = proved_form(phases.relaxed(batch), phases.rows(batch))
+        proved = phases.region.minimum(slope, offset)
+        if self.task.evidence is not None and (proved > 0).any():
+            lemmas.append(phases.lemma(batch[proved > 0]))
+        # The rows' multipliers add up to 1 only within float32's rounding.
+        batch = replace(batch, margin=np.fmax(batch.margin, (1 + 1e-5) * proved[:, None]))
+        batch = batch[is_alive := ~(proved > 0)]
         if not self.clipper:
-            alive = ~(batch["margin"] > 0)
-            alive[~alive] = ~(phases.proved(pick(batch, ~alive)) > 0)
-            return pick(batch, alive)
-        slope, offset = linear_form(phases.checked(batch), phases.rows(batch))
-        alive = ~(phases.region.minimum(slope, offset) > 0)
-        batch = self.clipper.clip(pick(batch, alive), slope[alive], offset[alive])
-        return _consistent(batch)
+            return batch
+        neurons = self.clipper.clip(batch.neurons, slope[is_alive], offset[is_alive])
+        return _consistent(batch.with_neurons(neurons))
 
-    def _refuted(self, leaf: Frontier, point: np.ndarray, budget: Budget) -> bool:
+    def _is_refuted(self, leaf: Splits, point: np.ndarray, budget: Budget) -> bool:
         """By an LP, which is exact once every phase is fixed. Its solution replaces `point`."""
-        from polypath_plugins.solvers.lp import least_violation
-
         if self.problem.ball:  # an LP sees only a polytope around it
             leaf = self.phases.improved(leaf, _LEAF_STEPS, 0, budget)
             if self.phases.proved(leaf)[0] > 0:
                 return True
-        table, disjunct = self.problem.disjuncts, leaf["disjunct"][0, 0]
-        leaf = {key: np.asarray(array) for key, array in leaf.items()}  # a solver is on the host
+        leaf = leaf.map(np.asarray)  # a solver is on the host
+        table, disjunct = self.problem.disjuncts, leaf.goals[0, 0]
         found = least_violation(
-            self.phases.checked(leaf), table.form[disjunct], table.limit[disjunct], budget
+            self.phases.relaxed(leaf), table.form[disjunct], table.limit[disjunct], budget
         )
         budget.check()  # an LP that ran out of time says nothing about being stuck
         if found.point is not None:

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Box, Forms, Relaxed
-from polypath.bounds.optimise import Schedule, conjunction, optimise, walk
-from polypath.engine.problem import Problem
-from polypath.machine.budget import Budget
+from polypath.bounds import Box, Forms, Relaxed, Schedule, conjunction, optimise, proved_walk
+from polypath.task import Budget, Lemma, Problem
+
+_RATE, _DECAY = 0.4, 0.8  # for the few steps of optimisation that each box gets
 
 
 def grouped(keys: np.ndarray, most: int | None = None) -> np.ndarray:
@@ -49,11 +49,15 @@ class Pairs:
         cls,
         problem: Problem,
         disjuncts: np.ndarray,
+        inherited: np.ndarray,
         region: Box,
         lower: np.ndarray,
         forms: Forms | None,
     ) -> Self:
-        """From bounds and forms for the rows of `disjuncts` (boxes, members), member by member."""
+        """From bounds and forms for the rows of `disjuncts` (boxes, members), member by member.
+
+        `inherited` has the margin of each from the box's parent.
+        """
         lower = lower.reshape(disjuncts.size, -1)
         alive = ~problem.refutes(disjuncts.ravel(), lower).reshape(disjuncts.shape)
         alive[:, 1:] &= disjuncts[:, 1:] != disjuncts[:, :-1]
@@ -62,7 +66,8 @@ class Pairs:
         limit = problem.disjuncts.limit[which]
         margins = np.nan_to_num(lower[alive.ravel()] - limit, nan=-np.inf)
         ends = (region.lower[owner], region.upper[owner])
-        pairs = cls(owner, which, *ends, margins, margins.max(1), margins, zeros, zeros[:, 0])
+        margin = np.fmax(margins.max(1), inherited[owner, member])
+        pairs = cls(owner, which, *ends, margins, margin, margins, zeros, zeros[:, 0])
         if forms is None or not len(pairs):
             return pairs
         cells = np.s_[:, member * limit.shape[1] + np.arange(limit.shape[1])[:, None], owner]
@@ -82,14 +87,20 @@ class Pairs:
         return replace(self, lower=region.lower, upper=region.upper)[alive]
 
     def optimised(
-        self, problem: Problem, relaxed: Relaxed, whole: Box, steps: int, budget: Budget
+        self,
+        problem: Problem,
+        relaxed: Relaxed,
+        whole: Box,
+        steps: int,
+        budget: Budget,
+        lemmas: list[Lemma] | None,
     ) -> Self:
         """After a few steps on the last walk's slopes and on the mixture of rows.
 
         Only the `whole` region's part of each box counts.
         """
         region = whole.within(self.lower, self.upper)
-        relaxed = replace(relaxed.take(self.owner), region=region)
+        bounds, relaxed = relaxed.bounds, replace(relaxed.take(self.owner), region=region)
         form, limit = problem.disjuncts.form[self.disjunct], problem.disjuncts.limit[self.disjunct]
         merit = self.margins
         if limit.shape[1] > 1:  # a row that holds at the centre will not be refuted on its own
@@ -97,8 +108,13 @@ class Pairs:
             above = problem.violation(self.disjunct, outputs)
             merit = np.nan_to_num(above / (np.abs(above) - np.minimum(self.margins, 0)), nan=-2)
         start = conjunction(relaxed, form, limit, limit + merit)
-        rows, _ = optimise(relaxed.unchecked(), start, Schedule(steps, 0.4, 0.4, 0.8), 0, budget)
-        found = walk(relaxed, rows)
+        rows, _ = optimise(
+            relaxed.steering(), start, Schedule(steps, _RATE, _RATE, _DECAY), 0, budget
+        )
+        if lemmas is not None:
+            taken = {node: ends.map(lambda end: end[self.owner]) for node, ends in bounds.items()}
+            lemmas.append(Lemma(region, taken, rows))
+        found = proved_walk(relaxed, rows)
         slope, constant = found.at_input(relaxed, (len(self),))
         proved = relaxed.region.minimum(slope, constant)
         size = np.abs(slope) @ relaxed.region.magnitude
@@ -106,7 +122,7 @@ class Pairs:
             self,
             lower=region.lower,
             upper=region.upper,
-            margin=np.fmax(proved, self.margin),
+            margin=np.fmax((1 + 1e-5) * proved, self.margin),
             weights=rows.multiplier + start.multiplier,
             slope=slope,
             error=found.error + rounding.gamma(slope.shape[1], slope.dtype) * size,

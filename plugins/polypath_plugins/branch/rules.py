@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polypath.bounds import Relaxed, substitute
+from polypath.bounds import Steering, substitute
 from polypath.graph import Activation
 
 
@@ -12,8 +12,8 @@ from polypath.graph import Activation
 class Widest:
     """Split the widest input."""
 
-    def score_inputs(self, relaxed: Relaxed, rows: np.ndarray) -> np.ndarray:
-        return relaxed.region.upper - relaxed.region.lower
+    def score_inputs(self, steering: Steering, rows: np.ndarray) -> np.ndarray:
+        return steering.region.upper - steering.region.lower
 
 
 def _normalised(scores: np.ndarray) -> np.ndarray:
@@ -24,13 +24,13 @@ def _normalised(scores: np.ndarray) -> np.ndarray:
 class Influence:
     """Split the input that contributes most to the bound's slope and to the relaxations' gaps."""
 
-    def score_inputs(self, relaxed: Relaxed, rows: np.ndarray) -> np.ndarray:
-        graph, width = relaxed.graph, relaxed.region.upper - relaxed.region.lower
-        alphas = {index: part.alpha("area") for index, part in relaxed.relaxations.items()}
-        slope = substitute(relaxed, {graph.output: rows.copy()}, alphas).coefficients.get(0, 0)
+    def score_inputs(self, steering: Steering, rows: np.ndarray) -> np.ndarray:
+        graph, width = steering.graph, steering.region.upper - steering.region.lower
+        alphas = {index: part.alpha("area") for index, part in steering.relaxations.items()}
+        slope = substitute(steering, {graph.output: rows.copy()}, alphas).coefficients.get(0, 0)
 
         def through(index: int, node: Activation, a: np.ndarray) -> np.ndarray:
-            return np.tile(a, node.function.arity) * relaxed.relaxations[index].steepest
+            return np.tile(a, node.function.arity) * steering.relaxations[index].steepest
 
         # This bounds the gradient through the live neurons.
         steepest = graph.backward(np.abs(rows), through, lambda _, op, a: op.absolute.T(a))
@@ -41,12 +41,12 @@ class Influence:
 class RelaxationLoss:
     """Split the neuron whose relaxation costs the bound most."""
 
-    def score_neurons(self, relaxed: Relaxed, coefficients: dict[int, np.ndarray]) -> np.ndarray:
+    def score_neurons(self, steering: Steering, coefficients: dict[int, np.ndarray]) -> np.ndarray:
         scores = []
-        for index, node in relaxed.graph.activations.items():
-            loss = relaxed.relaxations[index].loss(coefficients[index])
+        for index, node in steering.graph.activations.items():
+            loss = steering.relaxations[index].loss(coefficients[index])
             if node.function.arity > 1:  # the splits before it narrow its operands anyway
-                lower, upper = relaxed.bounds[node.source]
+                lower, upper = steering.bounds[node.source]
                 loss = np.tile(loss / 5, node.function.arity) * (1 + 1e-3 * np.tanh(upper - lower))
             scores.append(loss)
         return np.hstack(scores)

@@ -18,8 +18,8 @@ from polypath.bounds import (
 )
 from polypath.graph import Graph
 from polypath.graph.activations.function import Path
-from polypath.machine.budget import Budget
 from polypath.options import require
+from polypath.task import Budget
 
 _WORTHWHILE = 0.05  # of an interval
 _MOST_COEFFICIENTS = 1 << 23  # of one region in one backward walk, which takes about a second
@@ -65,6 +65,16 @@ def is_affine(graph: Graph, node: int) -> bool:
         and graph.linear(source).is_gather
         and all(op.fan <= 1 and s == 0 for s, op in graph.linear(source).terms)
     )
+
+
+def _copied_into_curves(graph: Graph) -> set[int]:
+    """The nodes whose bounds reach a function of one operand by way of a copy."""
+    return {
+        source
+        for node, functions in graph.functions.items()
+        if graph.linear(node).is_copy and any(function.arity == 1 for function in functions)
+        for source in graph.nodes[node].sources
+    }
 
 
 def finish(
@@ -137,12 +147,13 @@ class MultiPath:
             if not self.screen:
                 chosen |= np.isinf(upper - lower)
             if symbols:  # the operands of products are many, and forward bounds serve them well
-                chosen &= node in graph.functions
+                chosen &= node in graph.functions or node in copied
                 chosen &= ~(relaxed.nonlinear_radius[node] < _WORTHWHILE * (upper - lower))
             found = tighten_paths(relaxed, node, chosen, self.paths, batch.budget)
             return found.meet(forward) if batch.budget.expired() else found
 
         symbols = count_symbols(batch) if self.screen else 0
+        copied = _copied_into_curves(graph) if symbols else set()
         relaxed = propagate(graph, batch.region, batch.known, symbols, refine)
         forward = relaxed.bounds[graph.output]
         forget(relaxed, graph.output)

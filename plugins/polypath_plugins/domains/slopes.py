@@ -4,15 +4,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polypath.bounds import Batch, Estimate, Interval, Relaxed, condense, propagate
-from polypath.bounds.optimise import Schedule, lower_bounds, objectives, optimise, start_alphas
-from polypath.bounds.tighten import path_bounds, tighten
-from polypath.graph import RELU, Graph
-from polypath.machine.budget import Budget
+from polypath.bounds import (
+    Batch,
+    Estimate,
+    Interval,
+    Relaxed,
+    Schedule,
+    condense,
+    lower_bounds,
+    objectives,
+    optimise,
+    path_bounds,
+    propagate,
+    start_alphas,
+    tighten_neurons,
+)
+from polypath.graph import Graph
 from polypath.options import require
+from polypath.task import Budget
 from polypath_plugins.domains.paths import MultiPath, count_symbols, finish, is_affine, unstable
+from polypath_plugins.structure import tightening_suitability
 
 _PATHS = MultiPath.paths
+_LAST_RATE = 0.2  # of the first, after the last step
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,7 @@ class Slopes:
     steps: int = 20
     rate: float = 0.4
     single_precision = True
+    suitability = staticmethod(tightening_suitability)
 
     def __post_init__(self) -> None:
         require(self.steps >= 0 and self.rate > 0, "steps and rate must be positive")
@@ -44,8 +59,7 @@ class Slopes:
         def refine(relaxed: Relaxed, node: int) -> Interval:
             if is_affine(graph, node):
                 return relaxed.bounds[node]
-            # A ReLU has nothing more to gain once it is stable.
-            enough = 0 if graph.functions.get(node) == [RELU] else np.inf
+            enough = graph.stable_above(node)
             return self._tighten(relaxed, node, unstable(relaxed, node), enough, batch.budget)
 
         relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch), refine)
@@ -59,11 +73,11 @@ class Slopes:
     def _tighten(
         self, relaxed: Relaxed, target: int, chosen: np.ndarray, enough: float, budget: Budget
     ) -> Interval:
-        schedule = Schedule(self.steps, self.rate, decay=0.2 ** (1 / max(1, self.steps)))
+        schedule = Schedule(self.steps, self.rate, decay=_LAST_RATE ** (1 / max(1, self.steps)))
 
         def bounder(part: Relaxed, node: int, neurons: np.ndarray) -> np.ndarray:
             count, part = len(neurons), part.up_to(node)
-            by_path = path_bounds(part.unchecked(), node, neurons, _PATHS).reshape(len(_PATHS), -1)
+            by_path = path_bounds(part.steering(), node, neurons, _PATHS).reshape(len(_PATHS), -1)
             owners = np.tile(np.arange(count), 2)
             alphas = np.stack([start_alphas(part, count, path) for path in _PATHS]).astype(
                 np.float32
@@ -75,7 +89,7 @@ class Slopes:
                 alphas[by_path.argmax(0), owners],
             )
             part = part.take(owners)
-            rows, _ = optimise(part.unchecked(), rows, schedule, enough, budget)
+            rows, _ = optimise(part.steering(), rows, schedule, enough, budget)
             return lower_bounds(part, rows).reshape(2, count)
 
-        return tighten(relaxed, target, chosen, bounder, 2, budget, passes=self.steps)
+        return tighten_neurons(relaxed, target, chosen, bounder, 2, budget, passes=self.steps)

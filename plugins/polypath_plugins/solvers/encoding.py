@@ -8,12 +8,13 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds import Ball, Relaxed
-from polypath.graph import RELU, Activation, Linear
+from polypath.graph import Activation, Linear
 
 
 class Solution(NamedTuple):
     bound: float  # on the objective, from below; infinite if the constraints contradict each other
     point: np.ndarray | None = None
+    duals: np.ndarray | None = None  # that prove the bound; a MILP solver gives none
 
 
 @dataclass
@@ -72,22 +73,22 @@ class Encoding:
         tangents = [(1.0, 0.0)] if ball.norm == 1 else [(2 * step, step**2) for step in steps]
         for slope, drop in tangents:
             error = rounding.gamma(2) * (slope * np.abs(centre) + drop + whole)
-            for own in (slope, -slope):
-                self.add_rows([(spent, 1.0), (x, -own)], -own * centre - drop, error=error)
+            for tilt in (slope, -slope):
+                self.add_rows([(spent, 1.0), (x, -tilt)], -tilt * centre - drop, error=error)
         row = self.add_rows([(spent[:1], 1.0)], most=whole, error=rounding.gamma(0) * whole)
         self.add_entries(np.full(len(x) - 1, row), spent[1:], np.ones(len(x) - 1))
 
     def add_linear(self, relaxed: Relaxed, index: int) -> None:
         node = relaxed.graph.nodes[index]
-        assert isinstance(node, Linear) and relaxed.slack is not None
+        assert isinstance(node, Linear)
         size = relaxed.magnitudes[index][None]
         lower, upper = relaxed.bounds.get(index, (-size, size))
-        self.variables[index] = own = self.add_variables(lower[0], upper[0])
+        self.variables[index] = values = self.add_variables(lower[0], upper[0])
         # An error that a solver's tolerance would not cover gets a variable of its own.
-        slack, noise = relaxed.slack[index], np.full(node.size, -1)
-        large = slack > 1e-9 * (upper - lower)[0]
-        noise[large] = self.add_variables(-slack[large], slack[large])
-        start = self.add_rows([(own, 1.0), (noise, 1.0)], node.bias, node.bias, slack * ~large)
+        error, noise = relaxed.errors[index], np.full(node.size, -1)
+        large = error > 1e-9 * (upper - lower)[0]
+        noise[large] = self.add_variables(-error[large], error[large])
+        start = self.add_rows([(values, 1.0), (noise, 1.0)], node.bias, node.bias, error * ~large)
         for source, operator in node.terms:
             rows, columns, weights = operator.entries(np.arange(node.size))
             self.add_entries(start + rows, self.variables[source][columns], -weights)
@@ -99,7 +100,7 @@ class Encoding:
         z, relaxation = self.variables[node.source], relaxed.relaxations[index]
         lower, upper = (end[0] for end in relaxed.bounds[node.source])
         least, most = (end[0] for end in node.function.image(*relaxed.bounds[node.source]))
-        if node.function is not RELU:
+        if not node.function.has_phases:
             self.variables[index] = h = self.add_variables(least, most)
             for alpha in (0.0, 0.5, 1.0):
                 lines = [part[0] for part in relaxation.lines(relaxation.least + alpha)]
@@ -112,7 +113,7 @@ class Encoding:
                     )
                     self.add_rows([(h, 1.0), *operands], *limits)
             return
-        open_ = RELU.unstable(lower, upper)
+        open_ = node.function.unstable(lower, upper)
         self.variables[index] = np.where(upper <= 0, -1, z)
         self.variables[index][open_] = h = self.add_variables(least[open_], most[open_])
         z, lower, upper = z[open_], lower[open_], upper[open_]

@@ -12,11 +12,9 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds import Relaxed
-from polypath.engine.problem import Row
-from polypath.engine.task import Declined, Task
-from polypath.graph import RELU, Activation, Linear
+from polypath.graph import Activation, Linear
 from polypath.graph.activations.guard import Guard
-from polypath.machine.budget import Budget
+from polypath.task import Budget, Declined, InRationals, Row, Task
 from polypath_plugins.solvers.simplex import maximise
 
 Form = np.ndarray  # of Fractions: a coefficient for each input, and then a constant
@@ -37,7 +35,7 @@ class Exact:
             raise Declined("the query is too large")
         for box, members in task.by_box():
             relaxed = task.relaxed(box)
-            region, pairs = relaxed.region, zip(task.graph.nodes, relaxed.slack or (), strict=True)
+            region, pairs = relaxed.region, zip(task.graph.nodes, relaxed.errors, strict=True)
             if not region.is_bounded:
                 raise Declined("an input is unbounded")
             if any(
@@ -56,7 +54,7 @@ class Exact:
                 if (lower > upper).any() or any(
                     self._refutes(relaxed, lower, upper, row) for row in rows
                 ):
-                    task.close(which)
+                    task.close(which, InRationals(disjunct))
                 elif self._is_tiny(relaxed):
                     points = _solutions(relaxed, lower, upper, rows, task.budget)
                     tried = [
@@ -68,7 +66,7 @@ class Exact:
                     if tried:
                         task.stuck = True
                     else:
-                        task.close(which)
+                        task.close(which, InRationals(disjunct))
 
     def _refutes(self, relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, row: Row) -> bool:
         output, limit, strict = row
@@ -87,9 +85,9 @@ class Exact:
             if isinstance(node, Linear) and (node.drift or node.error.any()):
                 return False
             if isinstance(node, Activation):
-                if node.function is not RELU:
+                if not node.function.has_phases:
                     return False
-                unstable += RELU.unstable(*relaxed.bounds[node.source]).sum()
+                unstable += node.function.unstable(*relaxed.bounds[node.source]).sum()
         return (
             unstable <= self.max_unstable
             and graph.inputs * sum(graph.costs) <= 5 * self.max_products
@@ -113,13 +111,13 @@ def _substitute(
         pending[node][neuron] = pending[node].get(neuron, 0) + value
 
     for index in range(graph.output, 0, -1):
-        node, own = graph.nodes[index], [(j, a) for j, a in pending[index].items() if a]
-        if own and isinstance(node, Linear):
-            neurons = np.array([j for j, _ in own])
+        node, terms = graph.nodes[index], [(j, a) for j, a in pending[index].items() if a]
+        if terms and isinstance(node, Linear):
+            neurons = np.array([j for j, _ in terms])
             error = node.error
             if node.drift:
                 error = rounding.up(error + 2 * node.drift * node.combine(relaxed.magnitudes, True))
-            total += sum(a * Fraction(node.bias[j]) - abs(a) * Fraction(error[j]) for j, a in own)
+            total += sum(a * Fraction(node.bias[j]) - abs(a) * Fraction(error[j]) for j, a in terms)
             for source, operator in node.terms:
                 entries = operator.entries(neurons)
                 if (allowance := allowance - len(entries[0])) < 0:
@@ -127,16 +125,16 @@ def _substitute(
                 for position, column, weight in zip(
                     *(part.tolist() for part in entries), strict=True
                 ):
-                    add(source, column, own[position][1] * Fraction(weight))
-        elif own and isinstance(node, Activation):
+                    add(source, column, terms[position][1] * Fraction(weight))
+        elif terms and isinstance(node, Activation):
             relaxation = relaxed.relaxations[index]
             lines = [part[0] for part in relaxation.lines(relaxation.alpha(path))]
             if (
-                node.function is not RELU and path == 0
+                not node.function.has_phases and path == 0
             ):  # its range, which may be exact, as a flat line
                 least, most = (end[0] for end in node.function.image(*relaxed.bounds[node.source]))
                 lines = [np.zeros_like(lines[0]), least, np.zeros_like(lines[0]), most]
-            for j, a in own:
+            for j, a in terms:
                 slopes, offsets = lines[:2] if a > 0 else lines[2:]
                 total += a * Fraction(offsets[j])
                 for operand in range(j, len(slopes), node.size):
@@ -172,15 +170,15 @@ def _solutions(
             below, above = (end[0, done:] for end in relaxed.bounds[node.source])
             current = values[-1].copy()
             current[done:][above <= 0] = 0
-            if not len(open_ := done + np.flatnonzero(RELU.unstable(below, above))):
+            if not len(open_ := done + np.flatnonzero(node.function.unstable(below, above))):
                 yield from visit([*values[:-1], current], phases, node.size)
                 return
             form = current[open_[0]]
             for sign in (1, -1):
                 if room(fixed := [*phases, sign * form], []) is not None:
-                    own = current.copy()
-                    own[open_[0]] = form * (sign < 0)
-                    yield from visit([*values[:-1], own], fixed, open_[0] + 1)
+                    split = current.copy()
+                    split[open_[0]] = form * (sign < 0)
+                    yield from visit([*values[:-1], split], fixed, open_[0] + 1)
         elif index == graph.output:
             forms = [(values[-1][output] - limit * one, strict) for output, limit, strict in rows]
             closed = phases + [form for form, strict in forms if not strict]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polypath.bounds import Condensed, Interval, Relaxed, propagate
-from polypath.engine.task import Declined, Task
-from polypath.machine.budget import Budget, OutOfTime
-from polypath_plugins.branch.neuron_split import bounded_condensed
+from polypath.bounds import Condensed, Estimate, Interval, Relaxed, propagate
+from polypath.task import Budget, ByBounds, ByDuals, Declined, OutOfTime, Task
+from polypath_plugins.domains.condensing import bounded_condensed
 from polypath_plugins.domains.paths import is_affine, unstable
 from polypath_plugins.solvers.encoding import Encoding, Solution
+
+# Of the time. The disjuncts need some too, as tighter neurons alone decide nothing.
+_HIDDEN_SHARE = 0.8
 
 
 def encodable(task: Task, box: int, max_weights: int) -> Condensed:
@@ -30,8 +32,9 @@ def least_violation(
 
     encoding = Encoding().extend(relaxed, relaxed.graph.output)
     violation = encoding.add_violation(encoding.variables[relaxed.graph.output][form], limit)
-    bound, point = in_own_thread(lambda: WarmLp(encoding, budget).minimise(violation))()
-    return Solution(bound, None if point is None else point[encoding.variables[0]])
+    found = in_own_thread(lambda: WarmLp(encoding, budget).minimise(violation))()
+    inputs = None if found.point is None else found.point[encoding.variables[0]]
+    return found._replace(point=inputs)
 
 
 @dataclass(frozen=True)
@@ -48,23 +51,22 @@ class Lp:
             small = encodable(task, box, self.max_weights)
             relaxed = small.relaxed()
             if self.hidden:
-                # Leave the disjuncts some of the time, as tighter neurons alone decide nothing.
-                budget = task.budget.within(0.8 * task.budget.remaining())
+                budget = task.budget.within(_HIDDEN_SHARE * task.budget.remaining())
                 refine = functools.partial(_refine, budget=budget)
                 relaxed = propagate(small.graph, small.region, small.bounds, 0, refine)
                 relaxed.set_bounds(small.graph.output, refine(relaxed, small.graph.output))
-                task.learn(np.array([box]), small.expand(relaxed.bounds, task.relaxed(box).bounds))
-                task.refute(members, relaxed.bounds[small.graph.output].lower)
+                bounds = small.expand(relaxed.bounds, task.relaxed(box).bounds)
+                task.learn(evidence := ByBounds([box], Estimate(bounds)))
+                task.close(members, evidence)
             for disjunct in np.intersect1d(members, task.open):
                 which = np.array([disjunct])
                 found = least_violation(
                     relaxed, disjuncts.form[disjunct], disjuncts.limit[disjunct], task.budget
                 )
-                if found.bound > 0:
-                    task.close(which)
-                elif found.point is not None and task.propose(
-                    which, small.restore(found.point[None])
-                ):
+                task.close(which, ByDuals(disjunct, found.bound, found.duals))
+                if found.bound > 0 or found.point is None:
+                    continue
+                if task.propose(which, small.restore(found.point[None])):
                     return
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from polypath.bounds import Relaxed
-from polypath.engine.task import Task
 from polypath.options import require
+from polypath.task import Task, Trusted
 from polypath_plugins.solvers.encoding import Encoding, Solution
 from polypath_plugins.solvers.lp import encodable
 
@@ -38,11 +38,11 @@ class Milp:
                 answer, solver = self._decide(task, small.relaxed(), disjunct)
                 task.report(solver)
                 if answer.bound > 0:
-                    task.close(which, trusting=f"the MILP solver {solver}")
+                    task.close(which, Trusted(f"the MILP solver {solver}"))
                 elif answer.point is not None:
                     if task.propose(which, small.restore(answer.point[None, : small.graph.inputs])):
                         return
-                    task.stuck |= not task.budget.expired()
+                    task.stuck |= task.graph.is_piecewise_linear and not task.budget.expired()
 
     def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> tuple[Solution, str]:
         from polypath_plugins.solvers.programs import Program, solve_gurobi, solve_highs

@@ -11,7 +11,7 @@ import highspy
 import numpy as np
 import pulp
 
-from polypath.machine.budget import Budget
+from polypath.task import Budget
 from polypath_plugins.solvers.encoding import Encoding, Solution
 
 # From pairs of a variable and its weight. PuLP 4 renamed this, and Python 3.11 only gets PuLP 3.
@@ -98,7 +98,7 @@ class Program:
 
     def set_objective(self, variable: int | None) -> None:
         """Every variable is mentioned, so that none is left out of the solver's model."""
-        terms = [(own, float(i == variable)) for i, own in enumerate(self.variables)]
+        terms = [(column, float(i == variable)) for i, column in enumerate(self.variables)]
         self.problem.setObjective(_expression(terms))
 
     def point(self, scaled: Any) -> np.ndarray:
@@ -130,14 +130,13 @@ class WarmLp:
         if status == highspy.HighsModelStatus.kInfeasible:
             ray = np.asarray(highs.getDualRay()[2]) / program.scale
             refuted = max(encoding.minimum(cost, ray), encoding.minimum(cost, -ray)) > 0
-            result = Solution(np.inf if refuted else -np.inf)
+            result = Solution(np.inf if refuted else -np.inf, duals=ray)
         else:
             cost[variable] = sign
             duals = np.asarray(solution.row_dual) / program.scale * program.width[variable]
             solved = status == highspy.HighsModelStatus.kOptimal
-            result = Solution(
-                encoding.minimum(cost, duals), program.point(solution.col_value) if solved else None
-            )
+            point = program.point(solution.col_value) if solved else None
+            result = Solution(encoding.minimum(cost, duals), point, duals)
         highs.changeColCost(variable, 0)
         return result
 

@@ -1,0 +1,138 @@
+"""Sharing time between stages that take turns.
+
+Time is handed out in rounds, each twice as long as the last. A stage's part of a round is in
+proportion to how well it suits the problem's structure, and to the progress of its last turn. What
+it does not use, or overdraws, is carried over.
+
+A stage may have these, and none is required:
+
+    suitability(task)  from 0 (leave it out) to 1, the default. It is asked once.
+    resumes            true if it goes on where it stopped. Other stages start afresh, so each
+                       of their turns is several times as long as the last.
+    runs_to_its_end    true if a part of its work is worth little. It may borrow from later rounds.
+    only_attacks       true if it never closes a disjunct
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from polypath.engine.chain import Step
+from polypath.engine.task import Task
+from polypath.machine.budget import Budget
+
+_FIRST_ROUND = 0.06  # seconds; most queries that need a search at all are decided in this time
+_SHORTEST_TURN = 0.005  # seconds; less goes by in getting started
+_LONG_ROUND = 8  # times the first. Before such a round, every stage has had a turn.
+_FRESH_START = 4  # how much longer each turn is, for a stage that cannot resume
+_LOAN = 16  # how many times its credit a stage may take, in order to run to its end
+_UNTRIED_PACE = 0.5
+_IDLE_PACE = 0.1  # is added to every pace, as progress can come late and all at once
+_LAST_SECONDS = 0.5  # the least that is still given to attacks, once no proof can be expected
+
+
+class _Standing(NamedTuple):
+    """How far a task is from being decided, in three ways. Each falls to zero."""
+
+    open_disjuncts: float
+    gap: float  # from the bounds on the open disjuncts to a proof
+    miss: float  # from the nearest point to a counterexample
+
+    @classmethod
+    def of(cls, task: Task) -> "_Standing":
+        miss = task.nearest_miss
+        gap = -np.minimum(task.margins[task.open], 0).sum()
+        return cls(len(task.open), float(gap), max(miss.violation, 0) if miss else math.inf)
+
+    def progress_to(self, later: "_Standing") -> float:
+        """The largest part of any of the distances that was covered."""
+        pairs = zip(self, later, strict=True)
+        return max([0, *(1 - new / old for old, new in pairs if 0 < old < math.inf)])
+
+
+@dataclass
+class _Entrant:
+    step: Step
+    suitability: float
+    shortest_turn: float
+    pace: float = _UNTRIED_PACE  # the part of its remaining work that its last turn did
+    credit: float = 0.0  # seconds
+    spent: float = 0.0
+    finished_at: int | None = None  # the version of the bounds on which it ran to its end
+
+    def has(self, trait: str) -> bool:
+        return bool(getattr(self.step.stage, trait, False))
+
+    @property
+    def weight(self) -> float:
+        return self.suitability * (_IDLE_PACE + self.pace)
+
+    def has_work(self, task: Task) -> bool:
+        """Better bounds give new work to all but the domains, which are where those come from."""
+        if self.spent >= self.step.limits.seconds:
+            return False
+        if self.finished_at is None:
+            return True
+        return self.finished_at != task.knowledge.version and not self.has("runs_to_its_end")
+
+
+def share_time(
+    task: Task, steps: Sequence[Step], prelude: float, run: Callable[[Step, Budget], None]
+) -> None:
+    """Until the task is decided, time is up, or no stage has work left.
+
+    `prelude` is the seconds that the stages before have taken. They show how large the problem is.
+    """
+    budget, start = task.overall, time.monotonic() - prelude
+    first_round = seconds = max(_FIRST_ROUND, prelude)
+    entrants = _admitted(task, steps, first_round)
+    while not budget.expired() and (active := [e for e in entrants if e.has_work(task)]):
+        if task.is_tied or all(entrant.has("only_attacks") for entrant in active):
+            budget = budget.within(max(_LAST_SECONDS, time.monotonic() - start))
+        total = sum(entrant.weight for entrant in active)
+        for entrant in active:
+            entrant.credit += seconds * entrant.weight / total
+            if not entrant.spent and 2 * seconds >= _LONG_ROUND * first_round:
+                entrant.credit = max(entrant.credit, entrant.shortest_turn)
+        for entrant in active:
+            if entrant.credit >= entrant.shortest_turn and not budget.expired():
+                _take_turn(task, entrant, budget, run)
+            if task.decided:
+                return
+        # Towards the end rounds get shorter again, so that no stage has all the time that is left.
+        seconds = min(2 * seconds, max(budget.remaining() / 2, first_round))
+
+
+def _admitted(task: Task, steps: Sequence[Step], first_round: float) -> list[_Entrant]:
+    entrants = []
+    for step in steps:
+        suitability = getattr(step.stage, "suitability", lambda task: 1.0)(task) * step.limits.share
+        resumes = getattr(step.stage, "resumes", False)
+        shortest = _SHORTEST_TURN if resumes else first_round / _FRESH_START
+        if suitability > 0:
+            entrants.append(_Entrant(step, suitability, shortest))
+    return entrants
+
+
+def _take_turn(
+    task: Task, entrant: _Entrant, budget: Budget, run: Callable[[Step, Budget], None]
+) -> None:
+    seconds = entrant.credit
+    if entrant.has("runs_to_its_end"):
+        seconds = max(seconds, min(_LOAN * seconds, budget.remaining() / 2))
+    turn = budget.within(min(seconds, entrant.step.limits.seconds - entrant.spent))
+    start, before, task.pace = time.monotonic(), _Standing.of(task), None
+    run(entrant.step, turn)
+    used = time.monotonic() - start
+    # A solver may stop just short of its limit.
+    has_finished = turn.remaining() > 0.1 * seconds
+    entrant.finished_at = task.knowledge.version if has_finished else None
+    entrant.credit = 0.0 if has_finished else entrant.credit - used
+    entrant.spent += used
+    entrant.pace = max(before.progress_to(_Standing.of(task)), task.pace or 0.0)
+    if not entrant.has("resumes"):
+        entrant.shortest_turn = max(entrant.shortest_turn, _FRESH_START * used)

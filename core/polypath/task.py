@@ -1,0 +1,32 @@
+"""What a stage works with: its task, and the evidence that it reports back."""
+
+from polypath.engine.evidence import (
+    ByBounds,
+    ByDuals,
+    BySearch,
+    Evidence,
+    InRationals,
+    Lemma,
+    Trusted,
+)
+from polypath.engine.problem import Problem, Proposals, Row
+from polypath.engine.task import Declined, Stage, Task
+from polypath.machine.budget import Budget, OutOfTime
+
+__all__ = [
+    "Budget",
+    "ByBounds",
+    "ByDuals",
+    "BySearch",
+    "Declined",
+    "Evidence",
+    "InRationals",
+    "Lemma",
+    "OutOfTime",
+    "Problem",
+    "Proposals",
+    "Row",
+    "Stage",
+    "Task",
+    "Trusted",
+]
