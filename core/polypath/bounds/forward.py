@@ -16,6 +16,8 @@ from polypath.machine.budget import Budget
 # Given the graph relaxed up to a node that has its cheap bounds, returns better ones.
 Refine = Callable[[Relaxed, int], Interval]
 
+_STALE = 1.0  # times the width of the bounds
+
 
 class _Form(NamedTuple):
     """The node lies within `radius` of affine[0] + sum of affine[k] * e_k, each e_k in [-1, 1].
@@ -76,8 +78,20 @@ def _bound(
         relaxed.nonlinear_radius[index] = form.radius
         relaxed.set_bounds(index, refine(relaxed, index))
     if symbols:
-        return form._replace(magnitude=size.max(0))
+        return _renewed(form._replace(magnitude=size.max(0)), relaxed.bounds[index])
     return _interval_form(*relaxed.bounds[index])
+
+
+def _renewed(form: _Form, bounds: Interval) -> _Form:
+    """A form's radius grows with each layer. Once that alone dwarfs the bounds, they replace it."""
+    is_stale = form.radius > _STALE * (bounds.upper - bounds.lower)
+    if not is_stale.any():
+        return form
+    centre, radius = rounding.centre_radius(*bounds)
+    affine = np.where(is_stale, 0, form.affine)
+    affine[0] = np.where(is_stale, centre, affine[0])
+    radius = np.where(is_stale, radius, form.radius)
+    return _Form(affine, radius, (np.abs(affine).sum(0) + radius).max(0))
 
 
 def _interval(form: _Form) -> tuple[Interval, np.ndarray]:
