@@ -95,14 +95,16 @@ def test_bounds_keep_their_rounding_terms(name):
     ],
 )
 def test_the_same_verdicts_with_the_frontier_on_the_device(chain, kinds, monkeypatch):
-    step, places = Search.step, set()
+    step, places = Search._step, set()
 
     def watched(search, budget):
         proposals = step(search, budget)
-        places.update(on_device(array) for part in search.stack for array in part.values())
+        places.update(
+            on_device(a) for part in search.frontier.parts for a in vars(part.batch).values()
+        )
         return proposals
 
-    monkeypatch.setattr(Search, "step", watched)
+    monkeypatch.setattr(Search, "_step", watched)
     for own in read_instances([SUITE]):
         if any(kind in own.vnnlib for kind in kinds.split()):
             query = own.locate(own.vnnlib)

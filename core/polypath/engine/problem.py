@@ -111,7 +111,7 @@ class Problem:
         """
         margins = np.fmax.reduce(lower - self.disjuncts.limit[disjuncts], 1, initial=-np.inf)
         tiniest = np.finfo(float).smallest_normal  # for a strict row that is met exactly
-        return np.where(self.refutes(disjuncts, lower), np.maximum(margins, tiniest), margins)
+        return np.maximum(margins, np.where(self.refutes(disjuncts, lower), tiniest, -np.inf))
 
     def tie(self, disjunct: int) -> float:
         """A violation below this is within what float32 loses on the way through a network."""

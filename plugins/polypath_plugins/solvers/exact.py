@@ -4,6 +4,7 @@ A bound that includes its rounding error cannot show that `relu(z) < 0` is impos
 backward walk is repeated without rounding, and a tiny network's linear pieces are enumerated.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,13 +12,18 @@ from fractions import Fraction
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds import Relaxed
+from polypath.bounds import Relaxed, linear_bounds
 from polypath.graph import Activation, Linear
 from polypath.graph.activations.guard import Guard
 from polypath.task import Budget, Declined, InRationals, Row, Task
 from polypath_plugins.solvers.simplex import maximise
 
 Form = np.ndarray  # of Fractions: a coefficient for each input, and then a constant
+
+_PATHS = (0.0, "area", 1.0)
+_NEAR = 1e-6  # of the largest value in the graph; float64 loses far less
+_MOST_DISJUNCTS = 100  # each takes milliseconds at best
+_MOST_POINTS = 8  # solutions that are replayed
 
 rational = np.vectorize(Fraction, otypes=[object])
 
@@ -31,46 +37,37 @@ class Exact:
     max_variables: int = 20_000
 
     def run(self, task: Task) -> None:
-        if len(task.open) > 100 or task.problem.variables > self.max_variables:
+        if len(task.open) > _MOST_DISJUNCTS or task.problem.variables > self.max_variables:
             raise Declined("the query is too large")
         for box, members in task.by_box():
             relaxed = task.relaxed(box)
-            region, pairs = relaxed.region, zip(task.graph.nodes, relaxed.errors, strict=True)
-            if not region.is_bounded:
-                raise Declined("an input is unbounded")
-            if any(
-                getattr(n, "ceiling", np.inf) < np.inf and not np.isfinite(s).all()
-                for n, s in pairs
-            ):
-                raise Declined("the model's own arithmetic may overflow")
-            if any(
-                isinstance(node.function, Guard) and relaxed.magnitudes[index].any()
-                for index, node in task.graph.activations.items()
-            ):
-                raise Declined("a value may be undefined")
+            _check_finite(relaxed)
             for disjunct in members:
                 task.budget.check()
-                which, (lower, upper, rows) = np.array([disjunct]), task.problem.exactly(disjunct)
-                if (lower > upper).any() or any(
-                    self._refutes(relaxed, lower, upper, row) for row in rows
-                ):
-                    task.close(which, InRationals(disjunct))
-                elif self._is_tiny(relaxed):
-                    points = _solutions(relaxed, lower, upper, rows, task.budget)
-                    tried = [
-                        task.propose(which, point[None].astype(float))
-                        for point, _ in zip(points, range(8), strict=False)
-                    ]
-                    if any(tried):
-                        return
-                    if tried:
-                        task.stuck = True
-                    else:
-                        task.close(which, InRationals(disjunct))
+                self._decide(task, relaxed, disjunct)
+                if task.witness:
+                    return
 
-    def _refutes(self, relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, row: Row) -> bool:
+    def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> None:
+        which, (lower, upper, rows) = np.array([disjunct]), task.problem.exactly(disjunct)
+        walks = (self._refutes(relaxed, lower, upper, row, task.budget) for row in rows)
+        if (lower > upper).any() or any(walks):
+            task.close(which, InRationals(disjunct))
+        elif self._is_tiny(relaxed):
+            solutions = _solutions(relaxed, lower, upper, rows, task.budget)
+            if not (points := list(itertools.islice(solutions, _MOST_POINTS))):
+                task.close(which, InRationals(disjunct))
+            elif not any(task.propose(which, point[None].astype(float)) for point in points):
+                task.stuck = True
+
+    def _refutes(
+        self, relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, row: Row, budget: Budget
+    ) -> bool:
         output, limit, strict = row
-        for path in (0.0, "area", 1.0):
+        if _is_far_off(relaxed, output, float(limit)):
+            return False
+        for path in _PATHS:
+            budget.check()
             try:
                 bound = _substitute(relaxed, lower, upper, output, path, self.max_products)
             except (OverflowError, ValueError):  # too much work, or an infinite bound
@@ -80,18 +77,37 @@ class Exact:
         return False
 
     def _is_tiny(self, relaxed: Relaxed) -> bool:
-        graph, unstable = relaxed.graph, 0
-        for node in graph.nodes:
-            if isinstance(node, Linear) and (node.drift or node.error.any()):
-                return False
-            if isinstance(node, Activation):
-                if not node.function.has_phases:
-                    return False
-                unstable += node.function.unstable(*relaxed.bounds[node.source]).sum()
-        return (
-            unstable <= self.max_unstable
-            and graph.inputs * sum(graph.costs) <= 5 * self.max_products
-        )
+        graph = relaxed.graph
+        is_inexact = any(isinstance(n, Linear) and (n.drift or n.error.any()) for n in graph.nodes)
+        if is_inexact or not graph.is_piecewise_linear:
+            return False
+        nodes = graph.activations.values()
+        unstable = sum(n.function.unstable(*relaxed.bounds[n.source]).sum() for n in nodes)
+        products = graph.inputs * sum(graph.costs) // 5  # costs count the moving of numbers too
+        return unstable <= self.max_unstable and products <= self.max_products
+
+
+def _check_finite(relaxed: Relaxed) -> None:
+    """Rational arithmetic would not notice these."""
+    if not relaxed.region.is_bounded:
+        raise Declined("an input is unbounded")
+    for index, node in enumerate(relaxed.graph.nodes):
+        has_ceiling = isinstance(node, Linear) and node.ceiling < np.inf
+        if has_ceiling and not np.isfinite(relaxed.errors[index]).all():
+            raise Declined("the model's own arithmetic may overflow")
+        is_guard = isinstance(node, Activation) and isinstance(node.function, Guard)
+        if is_guard and relaxed.magnitudes[index].any():
+            raise Declined("a value may be undefined")
+
+
+def _is_far_off(relaxed: Relaxed, output: int, limit: float) -> bool:
+    """Whether the same walks in float64 miss the limit by more than rounding can explain."""
+    graph = relaxed.graph
+    if not graph.is_piecewise_linear:  # the walk in rationals has other lines for curves
+        return False
+    bound = relaxed.region.minimum(*linear_bounds(relaxed, np.array([[output]]), _PATHS)).max()
+    sizes = np.concatenate(relaxed.magnitudes).max(initial=0)
+    return bool(-np.inf < bound < limit - _NEAR * (abs(limit) + sizes))
 
 
 def _substitute(
