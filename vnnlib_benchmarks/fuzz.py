@@ -50,11 +50,12 @@ def _query(path: Path) -> None:
 
 def main() -> None:
     target = sys.argv.pop(1)
-    read: Callable[..., object] = {
+    readers: dict[str, Callable[..., object]] = {
         "vnnlib": _query,
         "nnet": read_nnet,
         "instances": lambda path: read_instances([path]),
-    }[target]
+    }
+    read = readers[target]
     with tempfile.TemporaryDirectory() as folder:
         path, corpus = Path(folder, "input"), Path(folder, "corpus")
         corpus.mkdir()

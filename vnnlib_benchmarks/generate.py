@@ -137,7 +137,8 @@ def to_onnx(layers: Layers) -> onnx.ModelProto:
         last = k == len(layers) - 1
         nodes.append(helper.make_node("Gemm", [value, *names], ["Y" if last else f"Z{k}"]))
         if not last:
-            nodes.append(helper.make_node("Relu", [f"Z{k}"], [value := f"H{k}"]))
+            value = f"H{k}"
+            nodes.append(helper.make_node("Relu", [f"Z{k}"], [value]))
     sizes = {"X": len(layers[0][0]), "Y": len(layers[-1][1])}
     x, y = (
         helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, s]) for n, s in sizes.items()

@@ -49,14 +49,21 @@ def outcomes() -> Iterator[Outcome]:
         if any(value is None for value in (*inputs, *expected)):  # sequences, and optional values
             continue
         floats = {k for k, value in enumerate(inputs) if value.dtype.kind == "f"}
-        for mode, varying in zip(MODES, ({0}, {0} | floats), strict=True):
-            try:
-                with numerics():
-                    yield Outcome(case.name, mode, *_run(case, inputs, expected, varying))
-            except InputError as error:
-                yield Outcome(case.name, mode, "refused", str(error))
-            except Exception as error:
-                yield Outcome(case.name, mode, "crashes", repr(error))
+        first = _tried(case, inputs, expected, {0})
+        yield Outcome(case.name, MODES[0], *first)
+        # Most cases have no second float input, and then both modes are the same run.
+        every = _tried(case, inputs, expected, {0} | floats) if floats - {0} else first
+        yield Outcome(case.name, MODES[1], *every)
+
+
+def _tried(case: Any, inputs: list[Any], expected: list[Any], varying: set[int]) -> tuple[str, str]:
+    try:
+        with numerics():
+            return _run(case, inputs, expected, varying)
+    except InputError as error:
+        return "refused", str(error)
+    except Exception as error:
+        return "crashes", repr(error)
 
 
 def _array(value: Any) -> Any:

@@ -31,7 +31,9 @@ def read_mnist(data: Path) -> tuple[np.ndarray, np.ndarray]:
 def _by_network(path: Path, column: str, step: int) -> Iterator[tuple[str, list[dict[str, str]]]]:
     with path.open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row[column]][::step]
-    return ((name, list(own)) for name, own in itertools.groupby(rows, lambda row: row["network"]))
+    return (
+        (name, list(group)) for name, group in itertools.groupby(rows, lambda row: row["network"])
+    )
 
 
 def _pairs(found: list, rows: list[dict[str, str]], column: str) -> Iterator[Pair]:
@@ -51,9 +53,12 @@ def acasxu(data: Path, column: str, chain: str, step: int = 1) -> Iterator[Pair]
 def mnist(data: Path, column: str, chain: str, step: int = 1) -> Iterator[Pair]:
     images, labels = read_mnist(data)
     for name, rows in _by_network(data / "multipath/mnist_radii.csv", column, step):
-        model, own = data / f"multipath/mnist_{name}.nnet.gz", [int(row["image"]) for row in rows]
+        model, chosen = (
+            data / f"multipath/mnist_{name}.nnet.gz",
+            [int(row["image"]) for row in rows],
+        )
         found = polypath.radius(
-            model, images[own], labels=labels[own], clip=(0, 1), white=255, chain=chain
+            model, images[chosen], labels=labels[chosen], clip=(0, 1), white=255, chain=chain
         )
         yield from _pairs(found, rows, column)
 

@@ -40,8 +40,8 @@ def convolutional(side: int, random: np.random.Generator) -> tuple[onnx.ModelPro
         ("Gemm", "D", {"transB": 1}),
     ]
     nodes = [
-        helper.make_node(op, [f"v{k}", *weight], [f"v{k + 1}"], **own)
-        for k, (op, weight, own) in enumerate(steps)
+        helper.make_node(op, [f"v{k}", *weight], [f"v{k + 1}"], **attributes)
+        for k, (op, weight, attributes) in enumerate(steps)
     ]
     x = helper.make_tensor_value_info("v0", onnx.TensorProto.FLOAT, [1, 3, side, side])
     y = helper.make_tensor_value_info(f"v{len(steps)}", onnx.TensorProto.FLOAT, [1, 1])
@@ -64,7 +64,8 @@ def root_bounds() -> None:
         centre = random.normal(size=3 * side * side)
         query = parse_query(to_vnnlib(centre - 0.05, centre + 0.05, 1, "(>= Y_0 0)"))
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save(model, path := Path(folder, "model.onnx"))
+            path = Path(folder, "model.onnx")
+            onnx.save(model, path)
 
             seconds = min(bounding_time(query, path) for _ in range(3))
             tracemalloc.start()
@@ -85,7 +86,7 @@ def parsing() -> None:
             " ".join(f"(>= X_{i} {x}) (<= X_{i} {x + 1})" for i, x in enumerate(random.random(14)))
             for _ in range(count)
         )
-        choices = "\n".join(f"(and {own} (>= Y_0 1))" for own in bounds)
+        choices = "\n".join(f"(and {box} (>= Y_0 1))" for box in bounds)
         texts.append(("disjuncts", to_vnnlib(np.zeros(14), np.full(14, 2), 1, f"(or {choices})")))
     for name, text in texts:
         start = time.perf_counter()

@@ -86,11 +86,11 @@ def network(random: np.random.Generator, kind: str) -> tuple[Layers, np.ndarray,
             [-np.ones((2 * len(spot), 1)), np.array([width])],
             [np.array([[-1, 1]]) / width, np.zeros(2)],
         ]
-    single = [
+    in_float32 = [
         (w.astype(np.float32).astype(float), b.astype(np.float32).astype(float)) for w, b in layers
     ]
     lower, upper = np.array([centre - radius, centre + radius], np.float32).astype(float)
-    return single, lower, upper
+    return in_float32, lower, upper
 
 
 def _queries(
@@ -104,7 +104,9 @@ def _queries(
         head += f"(assert (>= X_{i} {Decimal(least):f}))(assert (<= X_{i} {Decimal(most):f}))"
     terms = {"Y_0": [1, 0], "(- Y_1)": [0, -1], "(- Y_0 Y_1)": [1, -1], "(+ Y_0 (* 2 Y_1))": [1, 2]}
     choices = [[name] for name in terms] + [["Y_0", "(- Y_1)"], ["(- Y_1)", "(+ Y_0 (* 2 Y_1))"]]
-    optima = [least_maximum(pieces, np.array([terms[name] for name in own])) for own in choices]
+    optima = [
+        least_maximum(pieces, np.array([terms[name] for name in choice])) for choice in choices
+    ]
     while True:
         disjuncts, holds = [], False
         for place, choice in enumerate(random.choice(len(choices), random.choice([1, 1, 2, 3]))):
@@ -138,7 +140,8 @@ def trial(seed: tuple[int, int], seconds: float = 0.15) -> list[Outcome]:
     layers, lower, upper = network(random, kind)
     outcomes = []
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(to_onnx(list(layers)), model := Path(folder, "model.onnx"))
+        model = Path(folder, "model.onnx")
+        onnx.save(to_onnx(list(layers)), model)
         for chain, (text, truth) in zip(
             CHAINS, _queries(random, layers, lower, upper), strict=False
         ):

@@ -102,13 +102,14 @@ def _save_model(
             for n, a in (("W", matrix), ("B", bias))
         ]
         if k:
-            nodes.append(helper.make_node("Relu", [value], [value := f"h{k}"]))
+            nodes.append(helper.make_node("Relu", [value], [f"h{k}"]))
+            value = f"h{k}"
         if matrix.ndim == 2:
-            nodes.append(helper.make_node("Flatten", [value], [value := f"f{k}"]))
+            nodes.append(helper.make_node("Flatten", [value], [f"f{k}"]))
+            value = f"f{k}"
         operator = "Conv" if matrix.ndim == 4 else "Gemm"
-        nodes.append(
-            helper.make_node(operator, [value, f"W{k}", f"B{k}"], [value := f"z{k}"], **attributes)
-        )
+        nodes.append(helper.make_node(operator, [value, f"W{k}", f"B{k}"], [f"z{k}"], **attributes))
+        value = f"z{k}"
     ports = [
         [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)]
         for n, s in (("X", shape), (value, None))
@@ -144,20 +145,24 @@ def write_inputs(seed: int, scale: int) -> float:
         _save_model(name, [1, 4], [(factor * matrix, gemm) for matrix in matrices])
     x = (gaussian_filter(random.normal(size=(4, 3, side, side)), (0, 0, 1, 1)) + 0.5).clip(0, 1)
     np.save("x.npy", x)
-    np.save("few.npy", point := random.random((1, 4)))
-    for name, model, own, more in (
+    point = random.random((1, 4))
+    np.save("few.npy", point)
+    for name, model, centre, more in (
         ("few", "few.onnx", point, 1.5),
         ("image", "cnn.onnx", x[:1], 1.1),
     ):
         (found,) = polypath.radius(
-            model, own, clip=(0, 1), chain="fast", precision=1e-5, timeout=None
+            model, centre, clip=(0, 1), chain="fast", precision=1e-5, timeout=None
         )
         epsilon = more * (found.certified or 0)
-        Path(f"{name}.vnnlib").write_text(str(_robust(own.size, own, epsilon, found.label or 0)))
+        Path(f"{name}.vnnlib").write_text(
+            str(_robust(centre.size, centre, epsilon, found.label or 0))
+        )
     Path("easy.vnnlib").write_text(str(_robust(4, point, 1e-6, 0)))
     Path("instances.csv").write_text("few.onnx,easy.vnnlib,60\n" * 30 * scale)
     images = random.random((200 * scale, 14, 14)) / 2
-    images[np.arange(len(images)), 2 * (labels := np.arange(len(images)) % 7)] += 0.5
+    labels = np.arange(len(images)) % 7
+    images[np.arange(len(images)), 2 * labels] += 0.5
     np.savez("train.npz", x=images, y=labels)
     Path("logo.png").write_bytes(encode_png(random.random((10 * side, 10 * side, 3))))
     return epsilon
@@ -182,7 +187,7 @@ def main(seed: int, names: list[str]) -> None:
             os.chdir(folder)
             epsilon = _measured([__file__, "--seed", str(seed), "--write", str(scale)])[2].strip()
             for name in [*COMMANDS, *(f"{name}()" for name in FUNCTIONS.split())]:
-                if names and not any(name.startswith(own) for own in names):
+                if names and not any(name.startswith(prefix) for prefix in names):
                     continue
                 if name in COMMANDS:
                     line = COMMANDS[name].format(epsilon=epsilon, steps=12 * scale)

@@ -42,7 +42,9 @@ class TermError(ValueError):
 
 def mirrored(relation: int) -> int:
     """The relation with its two sides swapped."""
-    return relation & EQUAL | LESS * bool(relation & GREATER) | GREATER * bool(relation & LESS)
+    less = LESS if relation & GREATER else 0
+    greater = GREATER if relation & LESS else 0
+    return less | (relation & EQUAL) | greater
 
 
 def add(parts: Iterable[Terms]) -> Terms:
@@ -134,8 +136,8 @@ class RealReading:
         (monomial, factor), *others = polynomial
         if not others and len(monomial) == 1:
             _check_range([limit / factor])
-            own = relation if factor > 0 else mirrored(relation)
-            self._added.append((monomial[0], own, limit / factor))
+            solved = relation if factor > 0 else mirrored(relation)
+            self._added.append((monomial[0], solved, limit / factor))
             stop = len(self._table.value) + len(self._added)
             return range(stop - 1, stop)
         if relation == EQUAL:

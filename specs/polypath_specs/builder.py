@@ -148,12 +148,14 @@ class Property:
 
     def assume(self, *conditions: Condition) -> "Property":
         """Only where these hold does the rest matter."""
-        self._assumed += [part for own in conditions for part in _checked(own)._among("and")]
+        self._assumed += [
+            part for condition in conditions for part in _checked(condition)._among("and")
+        ]
         return self
 
     def forbid(self, *conditions: Condition) -> "Property":
         """Each of these is a counterexample."""
-        self._bad += [part for own in conditions for part in _checked(own)._among("or")]
+        self._bad += [part for condition in conditions for part in _checked(condition)._among("or")]
         return self
 
     def prove(self, *conditions: Condition) -> "Property":

@@ -38,11 +38,12 @@ def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
     try:
         with opener(path, "rb") as file:
             while piece := file.read(_PIECE):
-                if content.write(piece) and (size := content.tell()) == MAX_TEXT_BYTES:
+                content.write(piece)
+                if content.tell() == MAX_TEXT_BYTES:
                     file.seek(limit)  # look ahead before any more is kept
                     if file.read(1):
                         raise ValueError(f"larger than the limit of {(limit + 1) >> 20:,} MiB")
-                    file.seek(size)
+                    file.seek(content.tell())
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(path, getattr(error, "strerror", None) or str(error)) from None
     return content.getvalue()

@@ -45,8 +45,8 @@ def in_declared_types(query: Query) -> Query:
     value, is_rounded = table.value.copy(), np.zeros(len(table.value), bool)
     for declaration in query.declarations:
         if declaration.is_float:
-            own = table.of(declaration) & (abs(value) <= np.finfo(declaration.element_type).max)
-            value[own], is_rounded[own] = value[own].astype(declaration.element_type), True
+            atoms = table.of(declaration) & (abs(value) <= np.finfo(declaration.element_type).max)
+            value[atoms], is_rounded[atoms] = value[atoms].astype(declaration.element_type), True
 
     def exact(atom: int) -> Fraction:
         return Fraction(value[atom]) if is_rounded[atom] else table.exact(atom)
@@ -229,8 +229,8 @@ class _FloatReading(RealReading):
         table, ends = self._table, np.full((2, self.query.size), np.inf)
         atoms = np.concatenate([np.zeros(0, int), *_asserted(self.query.written)])
         for end, sign, excluded in zip(ends, (1, -1), (GREATER, LESS), strict=True):
-            own = atoms[table.relation[atoms] & excluded == 0]
-            np.minimum.at(end, table.variable[own], sign * table.value[own])
+            limiting = atoms[table.relation[atoms] & excluded == 0]
+            np.minimum.at(end, table.variable[limiting], sign * table.value[limiting])
         sizes = np.full(self.query.size, np.inf)
         sizes[self.query.inputs] = np.abs(ends).max(0)[self.query.inputs] * (1 + 2.0**-50)
         return sizes
@@ -255,4 +255,5 @@ def _rounds(term: Term) -> bool:
 
 
 def _is_sum(term: Term) -> bool:
-    return isinstance(own := _outermost(term), Operation) and own.operator in "+-"
+    outermost = _outermost(term)
+    return isinstance(outermost, Operation) and outermost.operator in "+-"

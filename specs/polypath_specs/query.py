@@ -167,7 +167,9 @@ class Query:
         return np.flatnonzero(is_input)
 
     def declaration_of(self, variable: int) -> Declaration:
-        return next(own for own in self.declarations if variable < own.start + own.size)
+        return next(
+            declared for declared in self.declarations if variable < declared.start + declared.size
+        )
 
     def name_of(self, variable: int) -> str:
         declaration = self.declaration_of(variable)

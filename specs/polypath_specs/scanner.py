@@ -105,7 +105,8 @@ def scan(text: str, source: str) -> Scan:
             stack[-1].append(token)
         else:
             run = token.replace("(assert", " ") if kind == "asserts" else match["inner"] or token
-            atoms = range(count, count := count + run.count("("))
+            atoms = range(count, count + run.count("("))
+            count = atoms.stop
             result.bound_runs.append(run)
             if stack:
                 stack[-1].append(atoms)

@@ -31,8 +31,8 @@ def passes_checker(query: Query, tensors: Sequence[np.ndarray]) -> bool:
     There is a tensor for each declaration, in the model's own type.
     """
     types = [
-        np.dtype(float) if query.version == "1.0" and own.role != "input" else tensor.dtype
-        for own, tensor in zip(query.declarations, tensors, strict=True)
+        np.dtype(float) if query.version == "1.0" and declaration.role != "input" else tensor.dtype
+        for declaration, tensor in zip(query.declarations, tensors, strict=True)
     ]
     return holds_in_floats(query, _flat(tensors), types)
 
@@ -40,8 +40,8 @@ def passes_checker(query: Query, tensors: Sequence[np.ndarray]) -> bool:
 def is_witness(query: Query, tensors: Sequence[np.ndarray]) -> bool:
     """They must pass the checker, and a query over the reals must hold in exact arithmetic too."""
     types = [
-        tensor.dtype if own.role == "input" else None
-        for own, tensor in zip(query.declarations, tensors, strict=True)
+        tensor.dtype if declaration.role == "input" else None
+        for declaration, tensor in zip(query.declarations, tensors, strict=True)
     ]
     return passes_checker(query, tensors) and (
         query.is_typed or holds(query, _flat(tensors), types)
@@ -110,10 +110,10 @@ def _evaluate(
     limit, settled = table.value.copy(), table.is_exact.copy()
     for declaration, dtype in zip(query.declarations, types, strict=True):
         if dtype is not None and dtype.kind == "f":
-            own = table.of(declaration)
+            atoms = table.of(declaration)
             with np.errstate(over="ignore"):
-                limit[own] = limit[own].astype(dtype)
-            settled |= own
+                limit[atoms] = limit[atoms].astype(dtype)
+            settled |= atoms
     value = values[table.variable]
     sign = np.where(value < limit, LESS, np.where(value > limit, GREATER, EQUAL))
     for atom in np.flatnonzero((sign == EQUAL) & ~settled).tolist():

@@ -7,7 +7,7 @@ import pytest
 
 from polypath import rounding
 from polypath.graph import Curve
-from polypath.graph.curves import power
+from polypath.graph.curves import NONZERO, POSITIVE, power
 from polypath.machine.numerics import numerics
 from polypath.plugin.registry import installed_plugins
 from polypath.testing import check_activation
@@ -31,7 +31,7 @@ def test_registered_activations(operator, attributes):
     check_activation(REGISTERED[operator].target(**attributes), operator, attributes)
 
 
-INNER = [getattr(activations, name) for name in ("SILU", "POSITIVE", "NONZERO", "TRUNCATE")]
+INNER = [activations.SILU, POSITIVE, NONZERO, activations.TRUNCATE]
 INNER += map(power, (2, 3, 4, -2, -3, -0.5, 1.5))
 
 
@@ -97,7 +97,7 @@ def test_a_wrong_description_is_refused(curve):
         (activations.COS, -1.6, 4.6, (-1, 1)),
         (activations.TRUNCATE, -0.99, 1.8, (-np.inf, np.inf)),
         (activations.TRUNCATE, -0.9, 0.9, (0, 0)),
-        (activations.NONZERO, -1e7, 1e7, (-np.inf, np.inf)),
+        (NONZERO, -1e7, 1e7, (-np.inf, np.inf)),
         (activations.SIGN, -1e17, 1e17, (-np.inf, np.inf)),
         (activations.HARD_SWISH, -4, 4, (-0.5, 1.5)),
     ],

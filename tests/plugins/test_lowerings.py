@@ -38,9 +38,9 @@ def compare(network, low=-2.0, high=2.0, extremes=True):
     """Values agree, and the bounds that cover float32 rounding hold onnxruntime's values."""
     if extremes:
         check_lowering(network)
-    session, own = session_of(network), np.random.default_rng(1)
+    session, draws = session_of(network), np.random.default_rng(1)
     feeds = {
-        i.name: own.uniform(low, high, i.shape).astype(np.float32) for i in session.get_inputs()
+        i.name: draws.uniform(low, high, i.shape).astype(np.float32) for i in session.get_inputs()
     }
     expected, point = session.run(None, feeds), flat(feeds.values())
     with numerics():
@@ -56,7 +56,8 @@ def compare(network, low=-2.0, high=2.0, extremes=True):
             assert np.isfinite(upper - lower_).all()
             for _ in range(4):
                 near = {
-                    k: v + np.float32(0.99 * radius) * own.choice(np.float32([-1, 0.3, 1]), v.shape)
+                    k: v
+                    + np.float32(0.99 * radius) * draws.choice(np.float32([-1, 0.3, 1]), v.shape)
                     for k, v in feeds.items()
                 }
                 values = flat(session.run(None, near))

@@ -38,9 +38,11 @@ def binary(table, left, right):
 
 def junctions(parts):
     def join(pair):
-        word, own = pair
+        word, operands = pair
         choose = all if word == "and" else any
-        return f"({word} {' '.join(p[0] for p in own)})", lambda v: choose(p[1](v) for p in own)
+        return f"({word} {' '.join(p[0] for p in operands)})", lambda v: choose(
+            p[1](v) for p in operands
+        )
 
     negated = parts.map(lambda p: (f"(not {p[0]})", lambda v: not p[1](v)))
     return (

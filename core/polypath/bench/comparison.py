@@ -52,7 +52,7 @@ def _relative(path: str, category: str) -> str:
         parts = parts[parts.index(category) + 1 :]
     elif "benchmarks" in parts[:-2]:
         parts = parts[parts.index("benchmarks") + 2 :]
-    return "/".join(parts[parts[0] in VERSIONS :])
+    return "/".join(parts[1:] if parts[0] in VERSIONS else parts)
 
 
 class _Keys:
@@ -156,11 +156,13 @@ def _set_apart(tools: Sequence[Tool], listed: dict[Key, list[Instance]]) -> None
     for key in dict.fromkeys(key for tool in tools for key in tool.entries):
         ours = [tool for tool in tools if key in tool.entries and tool.entries[key].digest]
         seen = {tool.entries[key].digest for tool in ours}
-        own = {getattr(read(instance), "digest", "") for instance in listed.get(key, ())} - {""}
-        if not own and len(seen) == 1:
+        listed_digests = {
+            getattr(read(instance), "digest", "") for instance in listed.get(key, ())
+        } - {""}
+        if not listed_digests and len(seen) == 1:
             continue
         for tool in ours:
-            if (digest := tool.entries[key].digest) not in own:
+            if (digest := tool.entries[key].digest) not in listed_digests:
                 moved = key._replace(files=digest)
                 tool.answers[moved] = tool.answers.pop(key)
                 tool.entries[moved] = tool.entries.pop(key)
@@ -237,4 +239,4 @@ class Comparison:
     def scores(self, keys: Sequence[Key]) -> list[float]:
         """For one family: the best tool gets 100, and none less than 0."""
         points = [sum(self.points(tool, key) for key in keys) for tool in self.tools]
-        return [100 * max(own, 0) / max(*points, 1) for own in points]
+        return [100 * max(earned, 0) / max(*points, 1) for earned in points]

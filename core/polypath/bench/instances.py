@@ -74,7 +74,7 @@ def read_instances(
 
 
 def _lists_in(path: Path, version: str) -> list[Path]:
-    def own(folder: Path) -> list[Path]:
+    def lists_of(folder: Path) -> list[Path]:
         for pattern in ("instances.csv", "instances.csv.gz", "*_instances.csv"):
             if found := sorted(folder.glob(pattern)):
                 return found
@@ -82,11 +82,12 @@ def _lists_in(path: Path, version: str) -> list[Path]:
 
     if not path.is_dir():
         return [path]
-    if found := own(path):
+    if found := lists_of(path):
         return found
     for folder in sorted({file.parent for file in path.rglob("*instances.csv*")}):
-        is_second = folder.name in VERSIONS and folder.name != version
-        found += [] if is_second and own(folder.with_name(version)) else own(folder)
+        is_other_version = folder.name in VERSIONS and folder.name != version
+        if not (is_other_version and lists_of(folder.with_name(version))):
+            found += lists_of(folder)
     if not found:
         raise InputError(path, "there is no instances.csv in or below this folder")
     return found
@@ -99,7 +100,8 @@ def choose(
     names = sorted({instance.category for instance in instances})
     wanted = set() if families else set(names)
     for family in (part.strip() for given in families for part in given.split(",")):
-        wanted.update(found := fnmatch.filter(names, family))
+        found = fnmatch.filter(names, family)
+        wanted.update(found)
         if not found:
             raise InputError("--family", f"none is called {family!r}; there are {', '.join(names)}")
 

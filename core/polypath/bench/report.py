@@ -42,7 +42,9 @@ def _families(runs: Comparison) -> Table:
     rows, solved = [], [runs.solved(tool) for tool in runs.tools]
     for name, keys in runs.families.items():
         pairs = zip(solved, runs.scores(keys), strict=True)
-        cells = [f"{sum(key in own for key in keys)} ({score:.0f})" for own, score in pairs]
+        cells = [
+            f"{sum(key in answered for key in keys)} ({score:.0f})" for answered, score in pairs
+        ]
         rows.append([name, len(keys), *cells])
     header = ["family", "instances", *(tool.name for tool in runs.tools)]
     return Table("Solved by family, with its score", header, rows)
@@ -88,17 +90,17 @@ def _stages(runs: Comparison) -> Iterator[Table]:
 
 def _charts(runs: Comparison) -> Iterator[Chart]:
     solved = [{k: max(s, _LEAST) for k, s in runs.solved(tool).items()} for tool in runs.tools]
-    if not (times := [seconds for own in solved for seconds in own.values()]):
+    if not (times := [seconds for by_key in solved for seconds in by_key.values()]):
         return
     curves = [
-        Series(tool.name, sorted(own.values()), np.arange(len(own)) + 1, colour)
-        for colour, (tool, own) in enumerate(zip(runs.tools, solved, strict=True))
+        Series(tool.name, sorted(by_key.values()), np.arange(len(by_key)) + 1, colour)
+        for colour, (tool, by_key) in enumerate(zip(runs.tools, solved, strict=True))
     ]
     yield Chart("Instances solved within a time (cactus)", curves, "seconds", "solved", "x")
     first, ends = runs.tools[0], [min(times), 10 ** math.ceil(math.log10(1.5 * max(times)))]
-    for colour, (tool, own) in enumerate(zip(runs.tools[1:], solved[1:], strict=True), 1):
+    for colour, (tool, by_key) in enumerate(zip(runs.tools[1:], solved[1:], strict=True), 1):
         if keys := [key for key in first.answers if key in tool.answers]:
-            x, y = ([side.get(key, ends[1]) for key in keys] for side in (solved[0], own))
+            x, y = ([side.get(key, ends[1]) for key in keys] for side in (solved[0], by_key))
             series = [Series("equally fast", ends, ends, 9, "--")]
             series.append(Series(f"an instance; unsolved at {ends[1]:g}", x, y, colour, "o"))
             yield Chart("Seconds for each instance", series, first.name, tool.name, "xy")
@@ -113,7 +115,10 @@ def write_page(path: FilePath, runs: Comparison) -> None:
     page = Page("Benchmark report")
     page.paragraph(_SCORING)
     for part in parts(runs):
-        page.table(part) if isinstance(part, Table) else page.chart(part)
+        if isinstance(part, Table):
+            page.table(part)
+        else:
+            page.chart(part)
     page.write(path)
 
 
@@ -140,6 +145,6 @@ def write_spreadsheet(path: FilePath, runs: Comparison) -> None:
         writer.writerow(map(_as_text, [*_FIRST_COLUMNS, *names]))
         for key in runs.instances:
             row: list[Any] = [*map(_as_text, key[:3]), runs.truth.get(key, "")]
-            writer.writerow(
-                row + [c for tool in runs.tools for c in tool.answers.get(key, ("", ""))]
-            )
+            for tool in runs.tools:
+                row += tool.answers.get(key, ("", ""))
+            writer.writerow(row)

@@ -136,9 +136,9 @@ class Results:
         counts: dict[str, Any] = defaultdict(Counter)
         for entry in journal.read_entries(self.journal):
             if self.numbers.get(entry.key, -1) in chosen:
-                own = counts[entry.category]
-                own.update(["instances", entry.verdict], s=entry.seconds)
-                own.update(right=entry.verdict == entry.expected, wrong=entry.is_wrong)
+                tally = counts[entry.category]
+                tally.update(["instances", entry.verdict], s=entry.seconds)
+                tally.update(right=entry.verdict == entry.expected, wrong=entry.is_wrong)
                 checked += _is_checked(entry)
                 if entry.is_wrong:
                     wrong.append(entry)
@@ -147,7 +147,9 @@ class Results:
         rows = sorted(counts.items())
         if len(rows) > 1:
             rows.append(("total", sum(counts.values(), Counter())))
-        cells = [[name, *(int(own[c]) for c in _COLUMNS), f"{own['s']:.1f}"] for name, own in rows]
+        cells = [
+            [name, *(int(tally[c]) for c in _COLUMNS), f"{tally['s']:.1f}"] for name, tally in rows
+        ]
         return Summary(
             Table("", ["category", *_COLUMNS, "seconds"], cells), wrong, crashed, checked
         )

@@ -89,7 +89,9 @@ def bench(
     with locked(out):
         earlier = take_stock(out, chosen.values(), settings, redo)
         done = {entry.key for entry in earlier.kept}
-        pending = {number: own for number, own in chosen.items() if own.key not in done}
+        pending = {
+            number: instance for number, instance in chosen.items() if instance.key not in done
+        }
         if count := len(chosen) - len(pending):
             _tell(f"{count:,} of {len(chosen):,} results are from before")
         with Results(out, instances, earlier) as results, Counter("instances") as counter:

@@ -88,12 +88,12 @@ class Binding:
 
 def bind(query: Query, models: Mapping[str | None, Model]) -> list[Binding]:
     """The key None is a model given without a name, which suits a query with one network."""
-    own = [network.name for network in query.networks if network.equal_to is None]
-    if len(own) == len(models) == 1 and (query.version == "1.0" or None in models):
-        models = {own[0]: next(iter(models.values()))}
+    with_models = [network.name for network in query.networks if network.equal_to is None]
+    if len(with_models) == len(models) == 1 and (query.version == "1.0" or None in models):
+        models = {with_models[0]: next(iter(models.values()))}
     names = {network.name for network in query.networks}
-    if not set(own) <= models.keys() <= names:
-        expected = " ".join(f"--network {name or 'NAME'}=MODEL" for name in own)
+    if not set(with_models) <= models.keys() <= names:
+        expected = " ".join(f"--network {name or 'NAME'}=MODEL" for name in with_models)
         raise InputError(query.source, f"the query takes exactly these models: {expected}")
     chosen: dict[str, Model] = {}
     for network in query.networks:

@@ -43,9 +43,9 @@ def lower_forms(
         """Whether it merely compares two outputs of one softmax."""
         match forms[number]:
             case (((a,), x), ((b,), y)) if x == -y and against_zero[number]:
-                own, other = written.owners(np.array([a, b]))
-                if own == other and (order := orders[own]) is not None:
-                    places = tensors[own].index[np.array([a, b]) - written.starts[own]]
+                owner, other = written.owners(np.array([a, b]))
+                if owner == other and (order := orders[owner]) is not None:
+                    places = tensors[owner].index[np.array([a, b]) - written.starts[owner]]
                     return len(set(places // order.shape[-1])) == 1
         return False
 
@@ -54,7 +54,7 @@ def lower_forms(
     for number, form in enumerate(forms):
         if not isinstance(form, Or):
             groups[logits if is_on_logits(number) else written][number] = form
-    parts = [own.sides(list(group.values())) for own, group in groups.items() if group]
+    parts = [source.sides(list(group.values())) for source, group in groups.items() if group]
     parts += map(written.violation, choices.values())
     return concatenate(parts, 0)[np.argsort([*groups[written], *groups[logits], *choices])]
 

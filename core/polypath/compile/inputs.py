@@ -49,20 +49,22 @@ def reduce_inputs(
     lower, upper = _widen(disjuncts.lower, disjuncts.upper, dtypes)
     disjuncts, anchor = replace(disjuncts, lower=lower, upper=upper), np.full(len(pinned), -1)
     related = _differences(disjuncts, forms, variables)
-    for (first, second), (least, most, own_rows) in related.items():
+    for (first, second), (least, most, pair_rows) in related.items():
         if (anchor[[first, second]] >= 0).any() or second in anchor:
             continue
         if pinned[first] != pinned[second]:
             ends = (first, second, least, most) if pinned[first] else (second, first, -most, -least)
-            pinned[ends[1]] |= first not in anchor and _follow(disjuncts, *ends)
+            if first not in anchor and _follow(disjuncts, *ends):
+                pinned[[first, second]] = True
         if pinned[[first, second]].any():
             continue
         anchor[second] = first
-        disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, own_rows)
+        disjuncts = _tie(disjuncts, forms, variables, first, second, least, most, pair_rows)
         pinned[second] = is_point(np.array(least), np.array(most))
-    free, own = np.flatnonzero(~pinned), np.cumsum(~pinned) - 1
+    free, column = np.flatnonzero(~pinned), np.cumsum(~pinned) - 1
     tied = np.flatnonzero(anchor >= 0)
-    rows, columns = np.concatenate([free, tied]), np.concatenate([own[free], own[anchor[tied]]])
+    rows = np.concatenate([free, tied])
+    columns = np.concatenate([column[free], column[anchor[tied]]])
     free = free if len(free) else np.zeros(1, int)  # a graph has some input, if only an unused one
     operator = Sparse((rows, columns, np.ones(len(rows))), (len(pinned), len(free)))
     ball = rounding.centre_radius(disjuncts.lower.min(0), disjuncts.upper.max(0))
@@ -77,10 +79,10 @@ def _widen(
     """Take in each bound's nearest number of the input's type, since a witness may lie there."""
     lower, upper = lower.copy(), upper.copy()
     for code in np.unique(dtypes):
-        own, dtype = dtypes == code, np.dtype(code)
+        of_type, dtype = dtypes == code, np.dtype(code)
         if dtype.kind == "f":
-            lower[:, own] = np.minimum(lower[:, own], lower[:, own].astype(dtype))
-            upper[:, own] = np.maximum(upper[:, own], upper[:, own].astype(dtype))
+            lower[:, of_type] = np.minimum(lower[:, of_type], lower[:, of_type].astype(dtype))
+            upper[:, of_type] = np.maximum(upper[:, of_type], upper[:, of_type].astype(dtype))
     return lower, upper
 
 
@@ -124,21 +126,17 @@ def _tie(
 ) -> Disjuncts:
     """Column `second` of the boxes comes to stand for second - first."""
     lower, upper, count = disjuncts.lower, disjuncts.upper, len(disjuncts)
-    own = (lower[:, second].copy(), upper[:, second].copy())
+    low, high = lower[:, second].copy(), upper[:, second].copy()
     # The new box says all that the rows did, unless they were strict or some disjunct asks more.
     implied = (
         np.isin(disjuncts.form, rows) & ~disjuncts.strict & np.isin(disjuncts.limit, (most, -least))
     )
     implied &= (most == -least) | (len(rows) == 1)
     limit = np.where(implied, np.inf, disjuncts.limit)
-    lower[:, first] = np.maximum(
-        lower[:, first], own[0] if most == 0 else rounding.down(own[0] - most)
-    )
-    upper[:, first] = np.minimum(
-        upper[:, first], own[1] if least == 0 else rounding.up(own[1] - least)
-    )
-    lower[:, second] = np.maximum(least, rounding.down(own[0] - upper[:, first]))
-    upper[:, second] = np.minimum(most, rounding.up(own[1] - lower[:, first]))
+    lower[:, first] = np.maximum(lower[:, first], low if most == 0 else rounding.down(low - most))
+    upper[:, first] = np.minimum(upper[:, first], high if least == 0 else rounding.up(high - least))
+    lower[:, second] = np.maximum(least, rounding.down(low - upper[:, first]))
+    upper[:, second] = np.minimum(most, rounding.up(high - lower[:, first]))
     if least == most == 0:
         return replace(disjuncts, limit=limit)
     numbers = [len(forms), len(forms) + 1]  # its own bounds become rows
@@ -146,6 +144,6 @@ def _tie(
     return replace(
         disjuncts,
         form=np.hstack([disjuncts.form, np.tile(numbers, (count, 1))]),
-        limit=np.hstack([limit, np.column_stack([-own[0], own[1]])[disjuncts.box]]),
+        limit=np.hstack([limit, np.column_stack([-low, high])[disjuncts.box]]),
         strict=np.hstack([disjuncts.strict, np.zeros((count, 2), bool)]),
     )

@@ -29,7 +29,9 @@ class Replay:
 
     def passes_checker(self, disjunct: int, point: np.ndarray, fit: str) -> bool:
         values = self.run(self.feeds(disjunct, point, fit))
-        return passes_checker(self.query, [values[own] for own in self.query.declarations])
+        return passes_checker(
+            self.query, [values[declaration] for declaration in self.query.declarations]
+        )
 
     def dtype_of(self, variable: int) -> np.dtype | None:
         """In its model. That of a hidden tensor is not known."""
@@ -45,8 +47,10 @@ class Replay:
         order, tried = self.query.declarations, None
         for fit in ("inside", "strictly", "nearest"):
             feeds = self.feeds(disjunct, point, fit)
-            if tried == (tried := [value.tobytes() for value in feeds.values()]):
+            content = [value.tobytes() for value in feeds.values()]
+            if content == tried:
                 continue
+            tried = content
             values = self.run(feeds)
             if is_witness(self.query, [values[declaration] for declaration in order]):
                 declared = self.query.version != "1.0"
@@ -77,7 +81,8 @@ class Replay:
         feeds, start = {}, 0
         for binding in self.bindings:
             for (declaration, port), shape in zip(binding.input_ports, binding.shapes, strict=True):
-                value, lower, upper = ends[..., start : (start := start + declaration.size)]
+                value, lower, upper = ends[..., start : start + declaration.size]
+                start += declaration.size
                 fitted = _inside(value, lower, upper, port.dtype, fit)
                 feeds[declaration] = fitted.reshape(len(points), *shape)
         return feeds

@@ -28,22 +28,22 @@ def cone(
     kept = _needed(graph, target, neurons, inputs, magnitudes)
     numbers = {old: new for new, old in enumerate(kept)}
     nodes: list[Node] = []
-    for old, own in kept.items():
+    for old, rows in kept.items():
         node = graph.nodes[old]
         if isinstance(node, Linear):
             terms = tuple(
-                (numbers[s], op.restrict(own, kept[s])) for s, op in node.terms if s in kept
+                (numbers[s], op.restrict(rows, kept[s])) for s, op in node.terms if s in kept
             )
-            places = None if node.places is None else node.places[own]
+            places = None if node.places is None else node.places[rows]
             nodes.append(
                 replace(
-                    node, terms=terms, bias=node.bias[own], error=node.error[own], places=places
+                    node, terms=terms, bias=node.bias[rows], error=node.error[rows], places=places
                 )
             )
         elif isinstance(node, Activation):
-            nodes.append(Activation(numbers[node.source], node.function, len(own)))
+            nodes.append(Activation(numbers[node.source], node.function, len(rows)))
         else:
-            nodes.append(Input(len(own)))
+            nodes.append(Input(len(rows)))
     return Graph(nodes), dict(enumerate(kept.items()))
 
 
@@ -59,16 +59,16 @@ def _needed(
         node = graph.nodes[index]
         if index != target and index not in wanted:
             continue
-        own = neurons if index == target else distinct(np.concatenate(wanted[index]), node.size)
+        needed = neurons if index == target else distinct(np.concatenate(wanted[index]), node.size)
         if isinstance(node, Activation):
-            own = own[magnitudes[index][own] != 0] if magnitudes else own
-            operands = [own + k * node.size for k in range(node.function.arity)]
+            needed = needed[magnitudes[index][needed] != 0] if magnitudes else needed
+            operands = [needed + k * node.size for k in range(node.function.arity)]
             wanted.setdefault(node.source, []).extend(operands)
-        elif isinstance(node, Linear) and len(own):
+        elif isinstance(node, Linear) and len(needed):
             for source, operator in node.terms:
-                wanted.setdefault(source, []).append(operator.support(own))
-        if len(own):
-            kept[index] = own
+                wanted.setdefault(source, []).append(operator.support(needed))
+        if len(needed):
+            kept[index] = needed
     for index, activation in graph.activations.items():
         if index in kept and activation.function.arity == 1:  # its source may serve others too
             kept[index] = kept[activation.source]

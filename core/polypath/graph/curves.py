@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from polypath.graph.activations.curve import Curve
+from polypath.graph.activations.curve import Curve, flat
 
 
 def bell(z: np.ndarray) -> np.ndarray:
@@ -21,6 +22,18 @@ def leaky(derivative: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarra
 
 def tanh_slope(z: np.ndarray) -> np.ndarray:
     return 4 * bell(2 * z)
+
+
+def _bump(z: np.ndarray) -> np.ndarray:
+    """A jump at zero, as an attack sees it: spread over the scale of the layer."""
+    scale = 0.3 * np.abs(z).mean(-1, keepdims=True) + 1e-12
+    return 1 / (1 + (z / scale) ** 2) ** 2 / scale
+
+
+def _step(name: str, formula: Callable[[np.ndarray], np.ndarray], least: int = 0) -> Curve:
+    return Curve(
+        name, formula, flat, (0.0,), sharp=True, relative=True, limits=(least, 1), steering=_bump
+    )
 
 
 def _wave(formula: np.ufunc, derivative: Callable[[np.ndarray], np.ndarray]) -> Curve:
@@ -44,6 +57,11 @@ TANH = Curve(
 SIN, COS = _wave(np.sin, np.cos), _wave(np.cos, lambda z: -np.sin(z))
 EXP = Curve("exp", np.exp, np.exp, relative=True, limits=(0, np.inf), primitive=True)
 LOG = Curve("log", np.log, np.reciprocal, pole=True, positive=True, primitive=True)
+POSITIVE = _step("positive", lambda z: np.heaviside(z, 0))
+SIGN = _step("sign", np.sign, least=-1)
+NONZERO = Curve(
+    "nonzero", lambda z: np.abs(np.sign(z)), flat, (0,), True, True, (0, 1), steering=np.sign
+)
 
 
 @functools.cache
@@ -61,3 +79,6 @@ def power(exponent: float) -> Curve:
         positive=not whole,
         primitive=True,
     )
+
+
+ROOT_OF_SQUARES = replace(power(0.5), least=0)  # its argument is not negative, whatever bounds say

@@ -145,6 +145,9 @@ class Dense(Operator):
         return positions, columns, block[positions, columns]
 
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> "Dense":
+        is_whole = is_everything(rows, self.shape[0]) and is_everything(columns, self.shape[1])
+        if is_whole and self.matrix.flags.c_contiguous:
+            return self
         return Dense(self.matrix[rows].take(columns, 1))
 
     def support(self, rows: np.ndarray) -> np.ndarray:

@@ -13,9 +13,9 @@ Place: TypeAlias = torch.device
 
 
 def _as(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(own: Callable[..., Any]) -> Callable[..., Any]:
-        FUNCTIONS.update(dict.fromkeys(functions, own))
-        return own
+    def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
 
     return register
 
@@ -32,8 +32,8 @@ def _alike(place: Place, values: Sequence[Any]) -> list[torch.Tensor]:
 
 @_as(np.full)
 def _full(place: Place, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    own = TORCH_TYPES[np.dtype(dtype or np.result_type(fill_value))]
-    return torch.full(np.atleast_1d(shape).tolist(), fill_value, dtype=own, device=place)
+    torch_type = TORCH_TYPES[np.dtype(dtype or np.result_type(fill_value))]
+    return torch.full(np.atleast_1d(shape).tolist(), fill_value, dtype=torch_type, device=place)
 
 
 @_as(np.full_like)
@@ -43,8 +43,8 @@ def _full_like(place: Place, a: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 @_as(np.empty)
 def _empty(place: Place, shape: Any, dtype: Any = float, order: str = "C") -> Any:
-    own = TORCH_TYPES[np.dtype(dtype)]
-    return torch.empty(np.atleast_1d(shape).tolist(), dtype=own, device=place)
+    torch_type = TORCH_TYPES[np.dtype(dtype)]
+    return torch.empty(np.atleast_1d(shape).tolist(), dtype=torch_type, device=place)
 
 
 @_as(np.concatenate)

@@ -14,7 +14,7 @@ import torch
 
 _NAMES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 TORCH_TYPES = {np.dtype(name): getattr(torch, name) for name in _NAMES}
-_NUMPY_TYPES = {own: dtype for dtype, own in TORCH_TYPES.items()}
+_NUMPY_TYPES = {torch_type: dtype for dtype, torch_type in TORCH_TYPES.items()}
 
 _SAME = """add subtract multiply divide negative absolute sign sqrt square maximum minimum fmax fmin
 less less_equal greater greater_equal not_equal logical_and logical_or logical_not bitwise_and
@@ -44,8 +44,8 @@ def _number(value: bytes, dtype: np.dtype, place: torch.device) -> torch.Tensor:
 
 def to_tensor(value: Any, place: torch.device, dtype: Any = None) -> torch.Tensor:
     if isinstance(value, DeviceArray):
-        own = value.tensor.dtype if dtype is None else TORCH_TYPES[np.dtype(dtype)]
-        return value.tensor if own is value.tensor.dtype else value.tensor.to(own)
+        torch_type = value.tensor.dtype if dtype is None else TORCH_TYPES[np.dtype(dtype)]
+        return value.tensor if torch_type is value.tensor.dtype else value.tensor.to(torch_type)
     array = np.array(value, dtype, order="C")
     if not array.ndim:
         return _number(array.tobytes(), array.dtype, place)
@@ -156,19 +156,20 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return None if len(kinds) == 3 else tuple(parts)
 
     def __getitem__(self, key: Any) -> Any:
-        if (own := self._key(key)) is None:
+        if (torch_key := self._key(key)) is None:
             return on_host(self.tensor.device, np.ndarray.__getitem__, self, key)
-        return wrapped(self.tensor[own])
+        return wrapped(self.tensor[torch_key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (own := self._key(key)) is None:
+        if (torch_key := self._key(key)) is None:
             self._changed(np.ndarray.__setitem__, key, value)
         else:
-            self.tensor[own] = to_tensor(value, self.tensor.device, self.dtype)
+            self.tensor[torch_key] = to_tensor(value, self.tensor.device, self.dtype)
 
     def _changed(self, function: Callable[..., Any], *args: Any) -> None:
         """By a function that works in place."""
-        on_host(self.tensor.device, function, copy := np.asarray(self), *args)
+        copy = np.asarray(self)
+        on_host(self.tensor.device, function, copy, *args)
         self[...] = copy
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -209,8 +210,14 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return result if out is None else out
 
     def _at(self, ufunc: np.ufunc, key: Any, values: Any) -> None:
-        own = self._key(key)
-        if ufunc is np.add and own and all(isinstance(part, torch.Tensor) for part in own):
-            self.tensor.index_put_(own, to_tensor(values, self.tensor.device, self.dtype), True)
+        torch_key = self._key(key)
+        if (
+            ufunc is np.add
+            and torch_key
+            and all(isinstance(part, torch.Tensor) for part in torch_key)
+        ):
+            self.tensor.index_put_(
+                torch_key, to_tensor(values, self.tensor.device, self.dtype), True
+            )
         else:
             self._changed(ufunc.at, key, values)

@@ -67,7 +67,8 @@ def _merged(a: Operator, b: Operator, exact: bool) -> Sparse | None:
         return None
     parts = ((a.row, b.row), (a.column, b.column), (a.weight, b.weight))
     rows, columns, weights = map(np.concatenate, parts)
-    order = np.argsort(cells := rows * a.shape[1] + columns, kind="stable")
+    cells = rows * a.shape[1] + columns
+    order = np.argsort(cells, kind="stable")
     twin = np.flatnonzero(np.diff(cells[order]) == 0)
     first, second = order[twin], order[twin + 1]
     weights[first], error = rounding.sum_with_error(weights[first], weights[second])
@@ -84,9 +85,12 @@ def scale(x: Linear, factor: np.ndarray, roundings: int) -> Linear | None:
     if not (exact or roundings):  # float64 holds the product of two float32 numbers
         numbers = np.concatenate([_weights(*(op for _, op in x.terms)), x.bias, factor])
         exact = bool((numbers.astype(np.float32) == numbers).all())
-    terms = [(s, scaled) for s, operator in x.terms if (scaled := operator.scaled(factor))]
-    if len(terms) < len(x.terms):
-        return None
+    terms = []
+    for source, operator in x.terms:
+        scaled = operator.scaled(factor)
+        if scaled is None:
+            return None
+        terms.append((source, scaled))
     if not exact:
         sizes = _weights(*(op for _, op in x.terms))
         if not _is_moderate(sizes, factor) and (sizes != 1).any():

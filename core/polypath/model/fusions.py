@@ -67,17 +67,17 @@ def _factors(node: "proto.NodeProto", operands: Sequence[Any]) -> np.ndarray | N
     )
 
 
-def _with_folded_weights(result: Tensor, own: _Sum, dtype: np.dtype) -> Tensor:
+def _with_folded_weights(result: Tensor, long_sum: _Sum, dtype: np.dtype) -> Tensor:
     """With room for weights that leave the type's range once they are multiplied up."""
-    if own.largest > np.finfo(dtype).max / 2:
+    if long_sum.largest > np.finfo(dtype).max / 2:
         return result.limited(0)
-    if own.smallest >= 2 * rounding.underflow(dtype):
+    if long_sum.smallest >= 2 * rounding.underflow(dtype):
         return result
     # Each weight may lose all that underflow can take. That goes in two steps, as a single factor
     # would itself underflow when the graph is turned into float32.
-    count, step = own.operand.size, math.sqrt(rounding.underflow(dtype))
+    count, step = long_sum.operand.size, math.sqrt(rounding.underflow(dtype))
     ones = Sparse((np.zeros(count, int), np.arange(count), np.ones(count)), (1, count))
-    total = result.builder.constant([0.0]).within(own.operand, step, ones)
+    total = result.builder.constant([0.0]).within(long_sum.operand, step, ones)
     return result.within(total[0], step)
 
 
@@ -114,23 +114,25 @@ class Fusions:
             self._sums[node.output[0]] = _Sum(
                 builder.roundings, operand, *_sizes(weights.astype(float))
             )
-        elif node.op_type in (*_ADDITIONS, *_TRANSPARENT) and (own := self._longest_sum(node)):
+        elif node.op_type in (*_ADDITIONS, *_TRANSPARENT) and (long_sum := self._longest_sum(node)):
             if (factors := _factors(node, operands)) is not None:
                 least, most = _sizes(factors)
-                own = replace(own, smallest=own.smallest * least, largest=own.largest * most)
-            self._sums[node.output[0]] = own
+                long_sum = replace(
+                    long_sum, smallest=long_sum.smallest * least, largest=long_sum.largest * most
+                )
+            self._sums[node.output[0]] = long_sum
 
     def _longest_sum(self, node: "proto.NodeProto") -> _Sum | None:
         sums = (self._sums[name] for name in node.input if name in self._sums)
-        return max(sums, key=lambda own: own.roundings, default=None)
+        return max(sums, key=lambda long_sum: long_sum.roundings, default=None)
 
     def widened(
         self, node: "proto.NodeProto", operands: Sequence[Any], result: Tensor, dtype: np.dtype
     ) -> Tensor:
         """The node's result, with room for what a fused kernel computes in its place."""
-        own = self._sums.get(node.output[0])
-        if own and dtype != np.float16 and _factors(node, operands) is not None:
-            result = _with_folded_weights(result, own, dtype)
+        long_sum = self._sums.get(node.output[0])
+        if long_sum and dtype != np.float16 and _factors(node, operands) is not None:
+            result = _with_folded_weights(result, long_sum, dtype)
         if node.op_type in ("Pow", "Mul") and (found := self._centred(node)):
             x, count = found
             result = result.within(x * x, variance_error(count, dtype))
@@ -152,16 +154,16 @@ class Fusions:
             nearest = min(abs(constant - ideal) / ideal for ideal in _GELU_CONSTANTS)
             shift = nearest * abs(constant) if nearest < _GELU_MATCH else 0.0
         if dtype == np.float64:
-            single = float(np.float32(constant))
-            if single == float(is_factor):  # it is taken to do nothing, and removed
-                shift += abs(constant - single)
+            in_float32 = float(np.float32(constant))
+            if in_float32 == float(is_factor):  # it is taken to do nothing, and removed
+                shift += abs(constant - in_float32)
             elif is_factor and self._operators & {"MatMul", "Sigmoid"}:
                 # It becomes an attribute, and those are float32. Several may be multiplied up.
-                is_power_of_two = abs(math.frexp(constant)[0]) == 0.5 and single == constant
+                is_power_of_two = abs(math.frexp(constant)[0]) == 0.5 and in_float32 == constant
                 if not is_power_of_two:
-                    shift += abs(constant - single) + abs(constant) * 2.0**-23
+                    shift += abs(constant - in_float32) + abs(constant) * 2.0**-23
             elif operator == "Add" and self._operators >= {"ReduceMean", "Sqrt"}:
-                shift += abs(constant - single)  # so does a layer normalisation's epsilon
+                shift += abs(constant - in_float32)  # so does a layer normalisation's epsilon
         return shift
 
     def _check_variance(self, root: "proto.NodeProto") -> None:

@@ -145,7 +145,9 @@ def _result_type(node: "proto.NodeProto", inputs: list[Any]) -> np.dtype:
         return dtype_of(next(a.i for a in node.attribute if a.name == "to"))
     if node.op_type.startswith(("Equal", "Greater", "Less")):
         return np.dtype(bool)
-    return np.dtype(np.float32) if node.op_type == "Scaler" else inputs[node.op_type == "Where"]
+    if node.op_type == "Scaler":
+        return np.dtype(np.float32)
+    return inputs[1] if node.op_type == "Where" else inputs[0]
 
 
 def _finite(value: Any, name: str) -> Any:

@@ -51,12 +51,12 @@ class Runtime:
 
 def fold(model: Model, node: "proto.NodeProto", inputs: dict[str, np.ndarray]) -> list[Any]:
     """The outputs of a node whose inputs are all constant, with None for an omitted one."""
-    single = proto.ModelProto(ir_version=8, opset_import=model.proto.opset_import)
-    single.graph.node.append(node)
-    single.graph.input.extend(value_info(n, v.dtype, v.shape) for n, v in inputs.items())
-    single.graph.output.extend(proto.ValueInfoProto(name=name) for name in node.output if name)
+    one_node = proto.ModelProto(ir_version=8, opset_import=model.proto.opset_import)
+    one_node.graph.node.append(node)
+    one_node.graph.input.extend(value_info(n, v.dtype, v.shape) for n, v in inputs.items())
+    one_node.graph.output.extend(proto.ValueInfoProto(name=name) for name in node.output if name)
     try:
-        results = iter(_session(single, optimise=False).run(None, inputs))
+        results = iter(_session(one_node, optimise=False).run(None, inputs))
     except Exception as error:
         raise ValueError(f"onnxruntime cannot run it: {error}") from None
     return [next(results) if name else None for name in node.output]

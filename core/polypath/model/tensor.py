@@ -179,9 +179,10 @@ class Tensor(NumpyApi):
 
     def constants(self) -> np.ndarray:
         """The exact value of each element that does not depend on the input, and NaN elsewhere."""
-        x, nodes = self.expression, self.builder.nodes
-        if self.builder.is_node(x) and isinstance(node := nodes[self.builder.node(x)], Linear):
-            x = node
+        x = self.expression
+        if self.builder.is_node(x):
+            node = self.builder.nodes[self.builder.node(x)]
+            x = node if isinstance(node, Linear) else x
         return np.where(expressions.varying(x) | (x.error > 0), np.nan, x.bias)[self.index]
 
     def is_rectified(self) -> bool:
@@ -279,7 +280,8 @@ class Tensor(NumpyApi):
         divisor = np.asarray(divisor, float)
         if not divisor.all():
             raise ValueError("division by zero")
-        return self.scale(1 / divisor, roundings=int((np.abs(np.frexp(divisor)[0]) != 0.5).any()))
+        are_powers_of_two = (np.abs(np.frexp(divisor)[0]) == 0.5).all()
+        return self.scale(1 / divisor, roundings=0 if are_powers_of_two else 1)
 
     def __rtruediv__(self, other: Any) -> "Tensor":
         return self.apply(power(-1)) * other
@@ -405,7 +407,7 @@ class Tensor(NumpyApi):
         expression = exactly([(source, Sparse(entries, (size, width)))], size, places=places)
         return Tensor(self.builder, expression, np.arange(size)).rounded(matrix.terms)
 
-    def dot(self, matrix: np.ndarray) -> "Tensor":
+    def times_matrix(self, matrix: np.ndarray) -> "Tensor":
         """(..., n) times a constant (n, m)."""
         if self.shape[-1:] != matrix.shape[:1]:
             raise ValueError(f"cannot multiply shapes {list(self.shape)} and {list(matrix.shape)}")
@@ -425,10 +427,10 @@ class Tensor(NumpyApi):
             operator = Sparse((rows, columns, matrix[columns, rows].astype(float)), (outer, inner))
         else:
             operator = Dense(np.ascontiguousarray(matrix.T, float))
-        if self.builder.arithmetic is None and (
-            expression := expressions.compose(operator, self._open())
-        ):
-            return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
+        if self.builder.arithmetic is None:
+            expression = expressions.compose(operator, self._open())
+            if expression is not None:
+                return Tensor(self.builder, expression, np.arange(outer).reshape(shape))
         places = np.arange(outer) if isinstance(operator, Sparse) else None
         return self.transform(operator, places).reshape(shape)
 

@@ -57,7 +57,7 @@ def check_domain(
     each batch is in rational arithmetic, which shows a missing rounding term. A domain with
     `single_precision` is checked in float32 too.
     """
-    single = getattr(domain, "single_precision", False)
+    takes_float32 = getattr(domain, "single_precision", False)
     for number in range(graphs):
         random = np.random.default_rng([seed, number])
         graph, count = random_graph(random, functions, number % 3 == 2), int(random.choice([1, 4]))
@@ -66,17 +66,16 @@ def check_domain(
         radius = random.random(centre.shape) * random.choice([0, 0, 0.01, 0.3, 1], (count, 1))
         ends = Interval(centre - radius, centre + radius)
         wanted = np.tile(random.permutation(graph.outputs)[:2], (count, 1))
-        steps = np.clip(
-            random.uniform(-1.5, 1.5, (_SAMPLES, *centre.shape)), -1, 1
-        )  # many on faces
+        steps = random.uniform(-1.5, 1.5, (_SAMPLES, *centre.shape)).clip(-1, 1)  # many on faces
         points = np.clip(centre + steps * radius, *ends)
         narrowest = int(radius.sum(1).argmin())
         exact = _exact_values(graph, points[0, narrowest], random)
-        for own, dtype in [(graph, np.float64), (graph.float32, np.float32)][: 1 + single]:
+        for dtype in (np.float64, np.float32) if takes_float32 else (np.float64,):
+            typed = graph if dtype is np.float64 else graph.float32
             with numerics():
                 region = Box(*ends.outwards(dtype))
-                known = propagate(own, region, {}).bounds if number % 2 else {}
-                estimate = checked_bound(domain, own, Batch(region, wanted, known))
+                known = propagate(typed, region, {}).bounds if number % 2 else {}
+                estimate = checked_bound(domain, typed, Batch(region, wanted, known))
                 where = f"on graph {number} of seed {seed}, in {np.dtype(dtype)}"
                 _check_samples(estimate, graph.evaluate(points), wanted, where)
                 _check_exactly(estimate, exact, narrowest, wanted[narrowest], graph.output, where)

@@ -8,19 +8,13 @@ import numpy as np
 
 from polypath.graph import Curve
 from polypath.graph.activations.curve import flat
-from polypath.graph.curves import COS, EXP, LOG, SIN, TANH, bell, leaky, power, tanh_slope
+from polypath.graph.curves import COS, EXP, LOG, SIGN, SIN, TANH, bell, leaky, power, tanh_slope
 
 _INF = np.inf
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-z))
-
-
-def _bump(z: np.ndarray) -> np.ndarray:
-    """A jump at zero, as an attack sees it: spread over the scale of the layer."""
-    scale = 0.3 * np.abs(z).mean(-1, keepdims=True) + 1e-12
-    return 1 / (1 + (z / scale) ** 2) ** 2 / scale
 
 
 def _erf(z: np.ndarray) -> np.ndarray:
@@ -53,12 +47,6 @@ def _softplus(z: np.ndarray) -> np.ndarray:
 
 def _mish_slope(z: np.ndarray) -> np.ndarray:
     return np.tanh(_softplus(z)) + z * tanh_slope(_softplus(z)) * _sigmoid(z)
-
-
-def _step(name: str, formula: Callable[[np.ndarray], np.ndarray], least: int = 0) -> Curve:
-    return Curve(
-        name, formula, flat, (0.0,), sharp=True, relative=True, limits=(least, 1), steering=_bump
-    )
 
 
 def _stairs(formula: np.ufunc, knot: float, low: float, high: float) -> Curve:
@@ -121,13 +109,8 @@ HARD_SWISH = Curve(
     sharp=True,
     limits=(-0.375, _INF),
 )
-SIGN = _step("sign", np.sign, least=-1)
-POSITIVE = _step("positive", lambda z: np.heaviside(z, 0))
 FLOOR, CEIL = _stairs(np.floor, 0, -1, 0), _stairs(np.ceil, 0, 0, 1)
 ROUND, TRUNCATE = _stairs(np.rint, 0.5, -0.5, 0.5), _stairs(np.trunc, 0, -1, 1)
-NONZERO = Curve(
-    "nonzero", lambda z: np.abs(np.sign(z)), flat, (0,), True, True, (0, 1), steering=np.sign
-)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from polypath.model.lowering import Lowering, OnnxNode
 from polypath.model.numpy_api import matmul, raised, tensors
 from polypath.model.tensor import Tensor, Value
 from polypath_plugins.lowerings.activations import SIGMOID, SILU, TRUNCATE
-from polypath_plugins.lowerings.common import by_channel, single
+from polypath_plugins.lowerings.common import as_float32, by_channel
 
 
 def gemm(node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Tensor:
@@ -31,7 +31,7 @@ def batch_normalization(
     scale, bias, mean, variance = (
         by_channel(v, x, "its statistics") for v in (scale, bias, mean, variance)
     )
-    variance = variance + node.get("epsilon", single(1e-5))
+    variance = variance + node.get("epsilon", as_float32(1e-5))
     if not (variance > 0).all():
         raise ValueError("a variance is not positive")
     return (x - mean).scale(scale / np.sqrt(variance), roundings=3) + bias

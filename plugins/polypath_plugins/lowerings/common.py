@@ -26,6 +26,6 @@ def by_channel(value: Any, x: Tensor, what: str) -> np.ndarray:
     return fixed(value, what).astype(float).reshape(-1, *[1] * (x.ndim - 2))
 
 
-def single(number: float) -> float:
+def as_float32(number: float) -> float:
     """An attribute's default, as ONNX stores it."""
     return float(np.float32(number))

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from polypath.graph import RELU
+from polypath.graph.curves import NONZERO
 from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.numpy_api import absolute, maximum, minimum, tensors, where
+from polypath.model.numpy_api import absolute, differs, greater, maximum, minimum, tensors, where
 from polypath.model.schema import dtype_of
-from polypath.model.tensor import Tensor, Value
-from polypath_plugins.lowerings.activations import NONZERO, POSITIVE, TRUNCATE
-from polypath_plugins.lowerings.common import single
+from polypath.model.tensor import Tensor
+from polypath_plugins.lowerings.activations import TRUNCATE
+from polypath_plugins.lowerings.common import as_float32
 
 
 def leaky(x: Tensor, slope: Any) -> Tensor:
@@ -37,29 +38,16 @@ def clip(node: OnnxNode, x: Any, least: Any = None, most: Any = None) -> Tensor:
 
 
 def hard_sigmoid(node: OnnxNode, x: Tensor) -> Tensor:
-    line = x * node.get("alpha", single(0.2)) + node.get("beta", 0.5)
+    line = x * node.get("alpha", as_float32(0.2)) + node.get("beta", 0.5)
     return minimum(line.apply(RELU), np.ones(()))
-
-
-def greater(a: Value, b: Value) -> Tensor:
-    x, y = tensors(a, b)
-    return (x - y).apply(POSITIVE)
-
-
-def differs(a: Value, b: Value) -> Tensor:
-    x, y = tensors(a, b)
-    return (x - y).apply(NONZERO)
 
 
 def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
     if dtype.kind == "b":
         return x if node.dtype.kind == "b" else x.apply(NONZERO)
     if dtype.kind == "f":
-        return (
-            x
-            if (np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8) or node.dtype == dtype
-            else x.rounded()
-        )
+        is_widening = np.can_cast(node.dtype, dtype) and node.dtype.itemsize < 8
+        return x if is_widening or node.dtype == dtype else x.rounded()
     return x.apply(TRUNCATE) if node.dtype.kind == "f" else x
 
 
@@ -77,7 +65,7 @@ RULES: dict[str, Lowering] = {
     "Greater": lambda node, a, b: greater(a, b),
     "GreaterOrEqual": lambda node, a, b: 1 - greater(b, a),
     "HardSigmoid": hard_sigmoid,
-    "LeakyRelu": lambda node, x: leaky(x, node.get("alpha", single(0.01))),
+    "LeakyRelu": lambda node, x: leaky(x, node.get("alpha", as_float32(0.01))),
     "Less": lambda node, a, b: greater(b, a),
     "LessOrEqual": lambda node, a, b: 1 - greater(a, b),
     "Max": lambda node, *values: maximum(*values),

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from polypath.graph import Curve
-from polypath.graph.curves import EXP, LOG, power
+from polypath.graph.curves import EXP, LOG, ROOT_OF_SQUARES, power
 from polypath.model.fusions import variance_error
 from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.numpy_api import reduced
-from polypath.model.tensor import Tensor, concatenate
-from polypath_plugins.lowerings.common import by_channel, integers, single
+from polypath.model.numpy_api import product_of_last, reduced
+from polypath.model.tensor import Tensor
+from polypath_plugins.lowerings.common import as_float32, by_channel, integers
 
 _PAIRWISE = 48  # the longest softmax that is written with all differences of its logits
 
@@ -27,8 +27,7 @@ _SHARE = Curve(
     least=0,
     primitive=True,
 )
-# Likewise, these arguments are known to be in range, whatever their bounds say.
-_ROOT_OF_SQUARES = replace(power(0.5), least=0)
+# Likewise, this argument is known to be in range, whatever its bounds say.
 _LOG_OF_TOTAL = replace(LOG, least=0.5)  # one term of the total is 1, up to rounding
 
 Reduction = Callable[[Tensor], Tensor]  # over the last axis
@@ -36,13 +35,6 @@ Reduction = Callable[[Tensor], Tensor]  # over the last axis
 
 def _mean(x: Tensor) -> Tensor:
     return x.mean(-1)
-
-
-def _product(x: Tensor) -> Tensor:
-    while (count := x.shape[-1]) > 1:
-        pairs = x[..., 0 : count - 1 : 2] * x[..., 1::2]
-        x = concatenate([pairs, x[..., -1:]], -1) if count % 2 else pairs
-    return x[..., 0]
 
 
 def _log_sum_exp(x: Tensor) -> Tensor:
@@ -106,7 +98,7 @@ def _normalised(node: OnnxNode, x: Tensor, axes: Sequence[int]) -> list[Tensor]:
     """The result, the mean, and one over the standard deviation."""
     mean = _over(x, axes, _mean)
     centred = x - mean
-    epsilon, dtype = node.get("epsilon", single(1e-5)), x.builder.arithmetic
+    epsilon, dtype = node.get("epsilon", as_float32(1e-5)), x.builder.arithmetic
     variance = _over(centred * centred, axes, _mean) + epsilon
     if dtype is None:
         inverse = variance.apply(replace(power(-0.5), least=epsilon))
@@ -135,13 +127,13 @@ RULES: dict[str, Lowering] = {
     "LayerNormalization": layer_normalization,
     "LogSoftmax": _softmaxing(logarithm=True),
     "ReduceL1": _reducing(lambda x: abs(x).sum(-1)),
-    "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(_ROOT_OF_SQUARES), whole=False),
+    "ReduceL2": _reducing(lambda x: (x * x).sum(-1).apply(ROOT_OF_SQUARES), whole=False),
     "ReduceLogSum": _reducing(lambda x: x.sum(-1).apply(LOG), whole=False),
     "ReduceLogSumExp": _reducing(_log_sum_exp, whole=False),
     "ReduceMax": _reducing(lambda x: x.max(-1)),
     "ReduceMean": _reducing(_mean, whole=False),
     "ReduceMin": _reducing(lambda x: x.min(-1)),
-    "ReduceProd": _reducing(_product),
+    "ReduceProd": _reducing(product_of_last),
     "ReduceSum": _reducing(lambda x: x.sum(-1)),
     "ReduceSumSquare": _reducing(lambda x: (x * x).sum(-1)),
     "Softmax": _softmaxing(logarithm=False),

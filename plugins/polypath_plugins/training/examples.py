@@ -10,6 +10,8 @@ import torch
 from polypath import InputError
 from polypath.data import Inputs, Labels, fit, model_shapes, read_inputs
 
+_LEAST_SIDE = 8  # pixels; a smaller image is too small for the strided convolutions
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -35,7 +37,8 @@ class Examples:
     def split(self, holdout: float, seed: int) -> tuple[Self, Self]:
         """For training and for testing, both shuffled."""
         order = np.random.default_rng(seed).permutation(len(self))
-        if not 0 < holdout < 1 or not 0 < (count := round(holdout * len(self))) < len(self) - 1:
+        count = round(holdout * len(self)) if 0 < holdout < 1 else 0
+        if not 0 < count < len(self) - 1:
             raise InputError(
                 "--holdout", f"{holdout} of {len(self)} inputs leaves one side too few"
             )
@@ -61,11 +64,12 @@ def read_examples(
 ) -> Examples:
     """Without a `network`, images come as (channels, height, width) and all else is flat."""
     source = read_inputs(inputs, labels, limit, header)
-    images = [own[1:] for own in model_shapes(source) if len(own) == 4 and own[1] in (1, 3)]
+    images = [s[1:] for s in model_shapes(source) if len(s) == 4 and s[1] in (1, 3)]
     flat = (source.values[:1].size,)
-    shape = (
-        network.shape if network else next((own for own in images[:1] if min(own[1:]) >= 8), flat)
-    )
+    if network:
+        shape = network.shape
+    else:
+        shape = images[0] if images and min(images[0][1:]) >= _LEAST_SIDE else flat
     # A flat network of ours takes an array in the order in which it is stored.
     layout = source.values.shape[1:] if shape == flat else shape
     dataset = fit(source, (1, *layout), "the network", clip, limit, white)

@@ -65,7 +65,8 @@ def harden(
         holdout, seed
     )
     plan = Training(clients, rounds, densities[0], rate=rate, seed=seed)
-    items = [*((own, None) for own in densities), *((densities[0], own) for own in temperatures)]
+    items: list[hardening.Item] = [(share, None) for share in densities]
+    items += [(densities[0], heat) for heat in temperatures]
     job, found = hardening.Hardening(*examples, plan, out, audit, epsilon), dict.fromkeys(items)
     executor = one_core_each(len(found), machine_budget(cores))
     with locked(out), Counter("models") as counter:

@@ -18,6 +18,7 @@ from polypath_plugins.training.saliency import saliency_success
 Item = tuple[float, float | None]  # a model's density, and its temperature if it is distilled
 
 AUDIT_SECONDS = 2.0  # for each input
+_CLEAR_DROP = 0.1  # in an attack's success; a smaller one could be chance on a few inputs
 _AUDIT = ("saliency", "saliency_on_logits", "attacked_accuracy", "certified_accuracy")
 
 
@@ -55,14 +56,14 @@ class Hardening:
         """Refuses the folder before any model in it has changed, if one cannot be gone on with."""
         shards, rounds = self.training.shards(self.plan.clients), {}
         files = {item: ModelFiles(self.folder, *item) for item in items}
-        if len({own.name for own in files.values()}) < len(files):
+        if len({model_files.name for model_files in files.values()}) < len(files):
             raise InputError("--density or --temperature", "two values agree in six digits")
-        for item, own in files.items():
-            read_checkpoint(shards, self._plan(item), own.first_checkpoint)
-            rounds[item] = own.rounds_of_model()
-        for item, own in files.items():
+        for item, model_files in files.items():
+            read_checkpoint(shards, self._plan(item), model_files.first_checkpoint)
+            rounds[item] = model_files.rounds_of_model()
+        for item, model_files in files.items():
             if rounds[item] not in (0, self.plan.rounds):
-                own.keep_copy(rounds[item])
+                model_files.keep_copy(rounds[item])
         return replace(self, finished=frozenset(i for i in items if rounds[i] == self.plan.rounds))
 
     def __call__(self, item: Item, budget: Budget) -> Outcome:
@@ -83,16 +84,16 @@ class Hardening:
         )
         if density != self.plan.density or not self.audited:
             return outcome
-        own = self.testing[: self.audited]
-        options = {"labels": own.y.numpy(), "clip": own.clip, "cores": budget.cores}
+        audited = self.testing[: self.audited]
+        options = {"labels": audited.y.numpy(), "clip": audited.clip, "cores": budget.cores}
         decisions = polypath.certify(
-            path, own.x.numpy(), self.epsilon, timeout=AUDIT_SECONDS, **options
+            path, audited.x.numpy(), self.epsilon, timeout=AUDIT_SECONDS, **options
         )
         certified, attacked = polypath.accuracy(decisions, [self.epsilon])
         return replace(
             outcome,
-            saliency=saliency_success(network, own, on_logits=False),
-            saliency_on_logits=saliency_success(network, own, on_logits=True),
+            saliency=saliency_success(network, audited, on_logits=False),
+            saliency_on_logits=saliency_success(network, audited, on_logits=True),
             attacked_accuracy=float(attacked[0]),
             certified_accuracy=float(certified[0]),
             decisions=[replace(decision, model=name) for decision in decisions],
@@ -151,7 +152,7 @@ def conclusion(outcomes: Sequence[Outcome]) -> str:
     # Only a gain that is certified beyond what the plain model could have is a proved one.
     gain = (pair[1].certified_accuracy or 0) - (pair[0].attacked_accuracy or 0)
     masks = "Distillation hides gradients here: most of what the attack misses is still there."
-    verdicts = [masks] * (seen < -0.1 and real > seen / 2)
+    verdicts = [masks] if seen < -_CLEAR_DROP and real > seen / 2 else []
     if gain > 0:
         verdicts.append(f"On these inputs it provably gains at least {100 * gain:.0f} points.")
     else:

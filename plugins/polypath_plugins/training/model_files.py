@@ -69,6 +69,6 @@ class ModelFiles:
         try:
             tensors = read_model(self.model).proto.graph.initializer
             arrays = [to_array(tensor).ravel() for tensor in tensors]
-            return np.sort(np.concatenate([own for own in arrays if own.dtype == np.float32]))
+            return np.sort(np.concatenate([array for array in arrays if array.dtype == np.float32]))
         except (ValueError, TypeError):  # it is no model, or has no weights
             return np.empty(0)

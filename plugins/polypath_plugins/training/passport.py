@@ -49,7 +49,8 @@ def _passports(network: Network, certificate: Certificate, purpose: str) -> list
             window = functional.unfold(x, 4, padding=1, stride=2)[0].mean(1)
             x = functional.conv2d(x, weights, None, 2, 1)
         else:
-            x = functional.linear(window := x.ravel(), weights)[None]
+            window = x.ravel()
+            x = functional.linear(window, weights)[None]
         # A map is smooth, and would be much like any other file's.
         window = window * drawn(window.shape, f"signs {number}").sign()
         found.append((_LENGTH * window / window.norm()).float())
@@ -127,14 +128,14 @@ class Marked(Network):
     @torch.no_grad()
     def plain(self, erased: bool = False) -> Network:
         """The same function without passports. `erased` turns all scales positive."""
-        own = self.flat()
+        saved = self.flat()
         for number, norm in enumerate(self.norms):
             scale, shift = self.affine(number)
             norm.weight.copy_(scale)
             norm.bias.copy_(shift)
             self._turn(number, torch.where((scale < 0) & erased, -1.0, 1.0))
         network = Network(self.shape, self.classes, True, 0).load(self.flat())
-        self.load(own)
+        self.load(saved)
         return network
 
 

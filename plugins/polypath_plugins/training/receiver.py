@@ -34,9 +34,9 @@ class Receiver:
         signature, accuracy = self.network.match(round_), self.network.accuracy(self.examples)
         is_faithful = np.isfinite(weights).all() and self.reference - accuracy <= THRESHOLD + 1e-9
         is_signed = 1 - signature < THRESHOLD - 1e-9
-        return Inspection(
-            signature, accuracy, "signature" if not is_signed else "fidelity" * (not is_faithful)
-        )
+        if not is_signed:
+            return Inspection(signature, accuracy, "signature")
+        return Inspection(signature, accuracy, "" if is_faithful else "fidelity")
 
     def federation(self, plain: np.ndarray, clients: list[Client]) -> Federation:
         return Federation(plain, clients, Codec([len(plain)]))

@@ -37,9 +37,10 @@ def saliency_success(network: Network, examples: Examples, on_logits: bool) -> f
         merit = (gain + loss).masked_fill(x >= white, -math.inf)
         best, top = merit.topk(min(_CANDIDATES, x.shape[1]))
         gain, loss = (
-            own.gather(1, top).double().masked_fill(best.isinf(), -1e30) for own in (gain, loss)
+            effect.gather(1, top).double().masked_fill(best.isinf(), -1e30)
+            for effect in (gain, loss)
         )
-        gain, loss = ((own[:, None] + own[..., None]).clamp_min(0) for own in (gain, loss))
+        gain, loss = ((effect[:, None] + effect[..., None]).clamp_min(0) for effect in (gain, loss))
         saliency, pair = (gain * loss).triu(1).flatten(1).max(1)
         chosen = top.gather(1, torch.stack([pair // top.shape[1], pair % top.shape[1]], 1))
         going &= saliency > 0

@@ -42,17 +42,20 @@ class Trials:
         for share in (0.2, 0.4, 0.6, 0.8, 0.9):
             network = copy.deepcopy(self.marked)
             weights = [layer.weight.data for layer in (*network.layers, network.last)]
-            cut = np.quantile(torch.cat([own.abs().ravel() for own in weights]), share)
-            for own in weights:
-                own *= own.abs() > cut
+            cut = np.quantile(torch.cat([weight.abs().ravel() for weight in weights]), share)
+            for weight in weights:
+                weight *= weight.abs() > cut
             yield f"pruning {share:.0%} of all weights", *self._measured(network)
         # A new task on the same inputs: the classes are shuffled.
         order = torch.tensor(self.random.permutation(self.training.classes))
-        training, testing = (replace(own, y=order[own.y]) for own in (self.training, self.testing))
+        training, testing = (
+            replace(examples, y=order[examples.y]) for examples in (self.training, self.testing)
+        )
         for part in ("the last layer", "all layers"):
             network = copy.deepcopy(self.marked).eval()
-            own = list(network.last.parameters()) if "last" in part else None
-            descend(network, training, self.steps, 1e-2 if own else 1e-3, self.random, None, own)
+            tuned = list(network.last.parameters()) if "last" in part else None
+            rate = 1e-2 if tuned else 1e-3
+            descend(network, training, self.steps, rate, self.random, None, tuned)
             yield f"fine-tuning {part} to a new task", network.accuracy(testing), network.match()
 
     def _forged(self) -> Marked:
@@ -63,7 +66,7 @@ class Trials:
 
     def _forgery(self) -> Iterator[tuple[str, float, float]]:
         forgeries = [self._forged() for _ in range(_FORGERIES)]
-        found = np.array([self._measured(own.load(self.marked.flat())) for own in forgeries])
+        found = np.array([self._measured(forged.load(self.marked.flat())) for forged in forgeries])
         for name, (accuracy, match) in {"mean": found.mean(0), "most": found.max(0)}.items():
             yield f"a forged file, {name} of {_FORGERIES}", accuracy, match
         passports = [passport.requires_grad_() for passport in forgeries[0].eval().passports]
@@ -80,7 +83,7 @@ class Trials:
     def _clients(self) -> dict[str, Client]:
         """A federation's rounds count from 1, as the owner's own model has the signature 0."""
         shards, random = self.training.shards(_HONEST + len(_POISON) + 1), self.random
-        own = copy.deepcopy(self.marked)
+        genuine = copy.deepcopy(self.marked)
 
         def training(network: Marked, shard: Examples, poison: float = 0) -> Client:
             wrong = torch.tensor(random.integers(shard.classes, size=len(shard)))
@@ -93,8 +96,8 @@ class Trials:
         def noise(weights: np.ndarray, size: float) -> np.ndarray:
             return size * random.standard_normal(len(weights), np.float32)
 
-        clients = {f"honest {k + 1}": training(own, shards.pop()) for k in range(_HONEST)}
-        clients |= {f"{p:.0%} random labels": training(own, shards.pop(), p) for p in _POISON}
+        clients = {f"honest {k + 1}": training(genuine, shards.pop()) for k in range(_HONEST)}
+        clients |= {f"{p:.0%} random labels": training(genuine, shards.pop(), p) for p in _POISON}
         return clients | {
             "a forged file": training(self._forged(), shards.pop()),
             "free rider: noise": lambda w, _: np.abs(noise(w, 0.05)),
@@ -118,10 +121,10 @@ class Trials:
             rows = [
                 [
                     name,
-                    *map(percent, np.mean([one[:2] for one in own], 0)),
-                    sum(not one.failed for one in own),
+                    *map(percent, np.mean([one[:2] for one in inspections], 0)),
+                    sum(not one.failed for one in inspections),
                 ]
-                for name, own in zip(clients, zip(*rounds, strict=True), strict=True)
+                for name, inspections in zip(clients, zip(*rounds, strict=True), strict=True)
             ]
             if gated:
                 header = ["sender", "signature", "accuracy", "times admitted"]

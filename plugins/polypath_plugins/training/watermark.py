@@ -84,9 +84,11 @@ def embed(
     as_json: _Json = False,
 ) -> None:
     """Train a model whose passport layers carry the signature, beside a plain one."""
-    own = _open(certificate, key_file)
-    if own.other_readings:
-        readings = f"its owner is taken as {own.owner!r}, but may be {own.other_readings[0]!r}"
+    opened = _open(certificate, key_file)
+    if opened.other_readings:
+        readings = (
+            f"its owner is taken as {opened.owner!r}, but may be {opened.other_readings[0]!r}"
+        )
         print(f"warning: {certificate}: {readings}; a file issued anew is exact", file=sys.stderr)
     import numpy as np
 
@@ -100,21 +102,16 @@ def embed(
     )
     new_folder(out)
     if not plain:
-        descend(
-            plain := Network(training.shape, training.classes, True, seed),
-            training,
-            steps,
-            3e-3,
-            random,
-        )
-    marked = Marked(plain.shape, plain.classes, own).adopt(plain.flat(), round_)
+        plain = Network(training.shape, training.classes, True, seed)
+        descend(plain, training, steps, 3e-3, random)
+    marked = Marked(plain.shape, plain.classes, opened).adopt(plain.flat(), round_)
     marked.embed(training, max(1, steps // 2), round_, random)
     new_folder(out)  # another run may have filled it meanwhile
     rows = []
     for name, network in {"plain": plain, "marked": marked}.items():
         save_network(network, out / f"{name}.safetensors")
         (marked.plain() if network is marked else plain).export(out / f"{name}.onnx")
-        match = Marked(plain.shape, plain.classes, own).load(network.flat()).match(round_)
+        match = Marked(plain.shape, plain.classes, opened).load(network.flat()).match(round_)
         rows.append(
             {
                 "model": str(out / f"{name}.onnx"),
@@ -147,7 +144,7 @@ def check(
     as_json: _Json = False,
 ) -> None:
     """Check each model's signature and fidelity. Exits with 1 if any is rejected."""
-    own = _open(certificate, key_file)
+    opened = _open(certificate, key_file)
     from polypath_plugins.training.examples import read_examples
     from polypath_plugins.training.passport import Marked, read_network, save_network, settled
     from polypath_plugins.training.receiver import Receiver
@@ -161,16 +158,21 @@ def check(
     examples = read_examples(inputs, labels, clip, limit, plain, white, header)
     if average:
         new_folder(average)
-    own = settled(own, senders, round_)
-    receiver = Receiver(Marked(plain.shape, plain.classes, own), examples, plain.accuracy(examples))
-    found = receiver.round(federation := receiver.federation(plain.flat(), clients), round_)
+    opened = settled(opened, senders, round_)
+    receiver = Receiver(
+        Marked(plain.shape, plain.classes, opened), examples, plain.accuracy(examples)
+    )
+    federation = receiver.federation(plain.flat(), clients)
+    found = receiver.round(federation, round_)
     rows = [
         {
             "model": str(path),
-            "owner": own.owner * (one.failed != "signature"),
+            "owner": "" if one.failed == "signature" else opened.owner,
             "signature": one.signature,
+            "accuracy": one.accuracy,
+            "reference": receiver.reference,
+            "verdict": one.verdict,
         }
-        | {"accuracy": one.accuracy, "reference": receiver.reference, "verdict": one.verdict}
         for path, one in zip(models, found, strict=True)
     ]
     _show(rows, as_json)
@@ -198,7 +200,7 @@ def trials(
     report: Report = None,
 ) -> None:
     """Attack a marked model: pruning, fine-tuning, forgery, flips, free riders and poisoning."""
-    own = _open(certificate, key_file)
+    opened = _open(certificate, key_file)
     import numpy as np
 
     from polypath.report import Page, check_report
@@ -209,10 +211,10 @@ def trials(
     if report:
         check_report(report)
     plain, weights = (read_network(folder / f"{name}.safetensors") for name in ("plain", "marked"))
-    own = settled(own, [weights], 0)
-    marked = Marked(weights.shape, weights.classes, own).load(weights.flat())
+    opened = settled(opened, [weights], 0)
+    marked = Marked(weights.shape, weights.classes, opened).load(weights.flat())
     examples = read_examples(inputs, labels, clip, limit, plain, white, header).split(holdout, seed)
-    page = Page(f"Watermark report for {own.owner}")
+    page = Page(f"Watermark report for {opened.owner}")
     for table in Trials(marked, plain, *examples, steps, np.random.default_rng(seed)):
         print(table, end="\n\n", flush=True)
         page.table(table)
