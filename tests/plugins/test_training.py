@@ -86,8 +86,9 @@ def rows(done):
 
 
 def test_harden_trains_audits_and_resumes_exactly(home):
-    line = "harden --inputs bars.npz --clients 2 --density 0.1,1 --audit 8 --rate 0.5 --json"
-    plain, whole, hot = rows(call(home, f"{line} --rounds 60 --out straight --report h.html"))
+    line = "harden --inputs bars.npz --clients 2 --density 0.1,1 --rate 0.5 --json"
+    audited = f"{line} --audit 8 --rounds 60 --out straight --report h.html"
+    plain, whole, hot = rows(call(home, audited))
     assert min(plain["accuracy"], whole["accuracy"], hot["accuracy"]) > 0.9
     assert whole["share_of_bytes"] == 1 and 0.01 < plain["share_of_bytes"] < 0.03
     assert 0 < plain["certified_accuracy"] <= plain["attacked_accuracy"]
