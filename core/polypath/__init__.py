@@ -10,32 +10,33 @@ if TYPE_CHECKING:
     from polypath.engine.result import NearestMiss, Result, StageReport, Variable
     from polypath.plugin.hooks import API_VERSION, hookimpl
     from polypath.plugin.registry import PluginError, Registry
-    from polypath.report.robustness import write_report
+    from polypath.report.robustness import add_findings, write_report
     from polypath.robustness.accuracy import accuracy, best_models
     from polypath.robustness.contextual import context
     from polypath.robustness.fast_lip import lipschitz
-    from polypath.robustness.radii import certify, radius
+    from polypath.robustness.radii import Decision, certify, radius
     from polypath.robustness.ranges import input_bounds, query_bounds
     from polypath.robustness.scores import clever
-    from polypath_specs import InputError, Property
+    from polypath_specs import InputError, Property, parse_query
 
 _HOMES = {
     "polypath.api": "load_problem verify",
     "polypath.plugin.hooks": "API_VERSION hookimpl",
     "polypath.plugin.registry": "PluginError Registry",
-    "polypath.report.robustness": "write_report",
+    "polypath.report.robustness": "add_findings write_report",
     "polypath.engine.result": "NearestMiss Result StageReport Variable",
     "polypath.robustness.accuracy": "accuracy best_models",
     "polypath.robustness.contextual": "context",
     "polypath.robustness.fast_lip": "lipschitz",
-    "polypath.robustness.radii": "certify radius",
+    "polypath.robustness.radii": "Decision certify radius",
     "polypath.robustness.ranges": "input_bounds query_bounds",
     "polypath.robustness.scores": "clever",
-    "polypath_specs": "InputError Property",
+    "polypath_specs": "InputError Property parse_query",
 }
 
 __all__ = [
     "API_VERSION",
+    "Decision",
     "InputError",
     "NearestMiss",
     "PluginError",
@@ -46,6 +47,7 @@ __all__ = [
     "Variable",
     "__version__",
     "accuracy",
+    "add_findings",
     "best_models",
     "certify",
     "clever",
@@ -54,6 +56,7 @@ __all__ = [
     "input_bounds",
     "lipschitz",
     "load_problem",
+    "parse_query",
     "query_bounds",
     "radius",
     "verify",

@@ -7,6 +7,8 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
+__all__ = ["component", "require"]
+
 
 def component(kind: str, default: str | Mapping[str, Any]) -> Any:
     """A field that holds a domain or a rule. Users give its name, or a table."""

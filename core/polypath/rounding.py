@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+__all__ = ["cast_down", "cast_up", "centre_radius", "down", "gamma", "underflow", "up"]
+
 EPSILON = float(np.finfo(np.float64).eps)
 LIBRARY_ULPS = 16  # allowed for exp, tanh and their kind; the libraries stay within 4
 

@@ -12,6 +12,7 @@ from polypath.engine.evidence import (
 from polypath.engine.problem import Problem, Proposals, Row
 from polypath.engine.task import Declined, Stage, Task
 from polypath.machine.budget import Budget, OutOfTime
+from polypath_specs import Disjuncts
 
 __all__ = [
     "Budget",
@@ -19,6 +20,7 @@ __all__ = [
     "ByDuals",
     "BySearch",
     "Declined",
+    "Disjuncts",
     "Evidence",
     "InRationals",
     "Lemma",

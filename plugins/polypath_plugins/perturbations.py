@@ -8,7 +8,7 @@ import numpy as np
 
 from polypath.graph import Curve
 from polypath.graph.curves import power
-from polypath.model.tensor import Tensor, concatenate
+from polypath.lowering import Tensor
 
 _REACH = 8  # of the blur's kernel, from its centre
 _EDGES = np.arange(_REACH + 1) + 0.5  # of its cells
@@ -82,7 +82,7 @@ class Blur:
         spread = (20 - epsilon * 19.99).apply(power(-2)) * 8.5**2 - (8.5 / 20) ** 2
         mass = (spread / (_EDGES**2 / 2)).apply(_MASS)
         shares = mass[:-1] * mass[-1:].apply(_SHARE)
-        weights = concatenate(
+        weights = np.concatenate(
             [shares[:1], (shares[1:] - shares[:-1]) / 2, (1 - shares[-1:]) / 2], 0
         )
         # The kernel has only 45 distinct products of two weights, each for up to 8 neighbours.

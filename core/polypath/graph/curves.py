@@ -8,6 +8,23 @@ import numpy as np
 
 from polypath.graph.activations.curve import Curve, flat
 
+__all__ = [
+    "COS",
+    "EXP",
+    "LOG",
+    "NONZERO",
+    "POSITIVE",
+    "ROOT_OF_SQUARES",
+    "SIGN",
+    "SIN",
+    "TANH",
+    "bell",
+    "flat",
+    "leaky",
+    "power",
+    "tanh_slope",
+]
+
 
 def bell(z: np.ndarray) -> np.ndarray:
     """The sigmoid's derivative."""

@@ -13,6 +13,8 @@ import numpy as np
 from polypath.extras import require_extra
 from polypath_specs import InputError
 
+__all__ = ["breadth", "by_columns", "constant", "on_device"]
+
 HOST = "cpu"
 
 

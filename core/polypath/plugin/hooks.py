@@ -1,4 +1,4 @@
-"""Everything that a plugin can add. docs/plugins.md has a worked example.
+"""Everything that a plugin can add. docs/plugins.md has examples, and docs/api.md the API.
 
 A plugin is a module named by an entry point in the group `polypath`. It sets `POLYPATH_API` to the
 version it was written for, and marks its functions with `hookimpl`.
@@ -26,7 +26,7 @@ def polypath_domains() -> Mapping[str, type | str]:  # type: ignore[empty-body]
 
 @hookspec
 def polypath_stages() -> Mapping[str, type | str]:  # type: ignore[empty-body]
-    """Classes that follow `polypath.engine.task.Stage`."""
+    """Classes that follow `polypath.task.Stage`."""
 
 
 @hookspec
@@ -36,7 +36,7 @@ def polypath_branching_rules() -> Mapping[str, type | str]:  # type: ignore[empt
 
 @hookspec
 def polypath_lowerings() -> Mapping[str, Callable[..., Any]]:  # type: ignore[empty-body]
-    """A `polypath.model.lowering.Lowering` for each ONNX operator.
+    """A `polypath.lowering.Lowering` for each ONNX operator.
 
     An operator outside ONNX's own domains is named "domain.Operator".
     """
@@ -49,7 +49,7 @@ def polypath_activations() -> Mapping[str, Callable[..., Any]]:  # type: ignore[
 
 @hookspec
 def polypath_perturbations() -> Mapping[str, type | str]:  # type: ignore[empty-body]
-    """Classes that follow `polypath.robustness.contextual.Perturbation`."""
+    """Classes with `apply(image, epsilon)`, and for proofs `encode(image, epsilon)`."""
 
 
 @hookspec

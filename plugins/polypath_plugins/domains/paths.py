@@ -16,8 +16,7 @@ from polypath.bounds import (
     propagate,
     tighten_paths,
 )
-from polypath.graph import Graph
-from polypath.graph.activations.function import Path
+from polypath.graph import Graph, Path
 from polypath.options import require
 from polypath.task import Budget
 

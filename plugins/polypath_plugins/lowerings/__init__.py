@@ -1,6 +1,6 @@
 """How each ONNX operator is written in the graph's primitives."""
 
-from polypath.model.lowering import exact
+from polypath.lowering import exact
 from polypath_plugins.lowerings import arithmetic, piecewise, reductions, resize, shapes, windows
 
 _EXACT = """Abs And Clip Equal GlobalMaxPool Greater GreaterOrEqual Less LessOrEqual Max MaxPool

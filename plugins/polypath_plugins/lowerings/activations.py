@@ -7,8 +7,19 @@ from collections.abc import Callable
 import numpy as np
 
 from polypath.graph import Curve
-from polypath.graph.activations.curve import flat
-from polypath.graph.curves import COS, EXP, LOG, SIGN, SIN, TANH, bell, leaky, power, tanh_slope
+from polypath.graph.curves import (
+    COS,
+    EXP,
+    LOG,
+    SIGN,
+    SIN,
+    TANH,
+    bell,
+    flat,
+    leaky,
+    power,
+    tanh_slope,
+)
 
 _INF = np.inf
 

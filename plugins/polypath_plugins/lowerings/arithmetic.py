@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.numpy_api import matmul, raised, tensors
-from polypath.model.tensor import Tensor, Value
+from polypath.lowering import Lowering, OnnxNode, Tensor, Value, tensors
 from polypath_plugins.lowerings.activations import SIGMOID, SILU, TRUNCATE
 from polypath_plugins.lowerings.common import as_float32, by_channel
 
@@ -19,7 +17,7 @@ def gemm(node: OnnxNode, a: Value, b: Value, c: Value | None = None) -> Tensor:
     a, b = a.T if node.get("transA") else a, b.T if node.get("transB") else b
     if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
         a = tensors(a, c)[0]
-    result = matmul(a, b) * node.get("alpha", 1.0)
+    result = (a @ b) * node.get("alpha", 1.0)
     return result if c is None else result + tensors(c, result)[0] * node.get("beta", 1.0)
 
 
@@ -56,7 +54,7 @@ def pow_(node: OnnxNode, base: Value, exponent: Value) -> Tensor:
         known = exponent.constants() if isinstance(exponent, Tensor) else exponent
         if not ((known >= 0) & (known % 1 == 0)).all():
             raise ValueError("on integers it needs constant, whole exponents that are not negative")
-    return raised(base, exponent)
+    return base**exponent
 
 
 def scaler(node: OnnxNode, x: Tensor) -> Tensor:
@@ -79,7 +77,7 @@ RULES: dict[str, Lowering] = {
     "BatchNormalization": batch_normalization,
     "Div": divide,
     "Gemm": gemm,
-    "MatMul": lambda node, a, b: matmul(a, b),
+    "MatMul": lambda node, a, b: a @ b,
     "Mean": lambda node, *values: functools.reduce(operator.add, tensors(*values)) / len(values),
     "Mul": _aligned(multiply),
     "Neg": lambda node, x: -x,

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.model.lowering import OnnxNode
-from polypath.model.tensor import Tensor
+from polypath.lowering import OnnxNode, Tensor
 
 
 def fixed(value: Any, what: str) -> np.ndarray:

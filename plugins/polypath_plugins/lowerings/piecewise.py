@@ -6,10 +6,7 @@ import numpy as np
 
 from polypath.graph import RELU
 from polypath.graph.curves import NONZERO
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.numpy_api import absolute, differs, greater, maximum, minimum, tensors, where
-from polypath.model.schema import dtype_of
-from polypath.model.tensor import Tensor
+from polypath.lowering import Lowering, OnnxNode, Tensor, dtype_of, maximum, minimum, tensors
 from polypath_plugins.lowerings.activations import TRUNCATE
 from polypath_plugins.lowerings.common import as_float32
 
@@ -53,21 +50,21 @@ def cast(node: OnnxNode, x: Tensor, dtype: np.dtype) -> Tensor:
 
 def thresholded(node: OnnxNode, x: Tensor) -> Tensor:
     alpha = np.asarray(node.get("alpha", 1.0))
-    return (x - alpha).apply(RELU) + greater(x, alpha) * alpha
+    return (x - alpha).apply(RELU) + (x > alpha) * alpha
 
 
 RULES: dict[str, Lowering] = {
-    "Abs": lambda node, x: absolute(x),
+    "Abs": lambda node, x: abs(x),
     "And": lambda node, a, b: minimum(*tensors(a, b)),
     "Cast": lambda node, x: cast(node, x, dtype_of(node.attributes["to"])),
     "Clip": clip,
-    "Equal": lambda node, a, b: 1 - differs(a, b),
-    "Greater": lambda node, a, b: greater(a, b),
-    "GreaterOrEqual": lambda node, a, b: 1 - greater(b, a),
+    "Equal": lambda node, a, b: np.equal(a, b),
+    "Greater": lambda node, a, b: np.greater(a, b),
+    "GreaterOrEqual": lambda node, a, b: np.greater_equal(a, b),
     "HardSigmoid": hard_sigmoid,
     "LeakyRelu": lambda node, x: leaky(x, node.get("alpha", as_float32(0.01))),
-    "Less": lambda node, a, b: greater(b, a),
-    "LessOrEqual": lambda node, a, b: 1 - greater(a, b),
+    "Less": lambda node, a, b: np.less(a, b),
+    "LessOrEqual": lambda node, a, b: np.less_equal(a, b),
     "Max": lambda node, *values: maximum(*values),
     "Min": lambda node, *values: minimum(*values),
     "Not": lambda node, x: 1 - x,
@@ -75,6 +72,6 @@ RULES: dict[str, Lowering] = {
     "PRelu": lambda node, x, slope: leaky(tensors(x, slope)[0], slope),
     "Relu": lambda node, x: x.relu(),
     "ThresholdedRelu": thresholded,
-    "Where": lambda node, condition, a, b: where(condition, a, b),
-    "Xor": lambda node, a, b: differs(a, b),
+    "Where": lambda node, condition, a, b: np.where(condition, a, b),
+    "Xor": lambda node, a, b: np.not_equal(a, b),
 }

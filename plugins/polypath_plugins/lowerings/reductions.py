@@ -9,10 +9,7 @@ import numpy as np
 
 from polypath.graph import Curve
 from polypath.graph.curves import EXP, LOG, ROOT_OF_SQUARES, power
-from polypath.model.fusions import variance_error
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.numpy_api import product_of_last, reduced
-from polypath.model.tensor import Tensor
+from polypath.lowering import Lowering, OnnxNode, Tensor, reduced, variance_error
 from polypath_plugins.lowerings.common import as_float32, by_channel, integers
 
 _PAIRWISE = 48  # the longest softmax that is written with all differences of its logits
@@ -133,7 +130,7 @@ RULES: dict[str, Lowering] = {
     "ReduceMax": _reducing(lambda x: x.max(-1)),
     "ReduceMean": _reducing(_mean, whole=False),
     "ReduceMin": _reducing(lambda x: x.min(-1)),
-    "ReduceProd": _reducing(product_of_last),
+    "ReduceProd": _reducing(lambda x: x.prod(-1)),
     "ReduceSum": _reducing(lambda x: x.sum(-1)),
     "ReduceSumSquare": _reducing(lambda x: (x * x).sum(-1)),
     "Softmax": _softmaxing(logarithm=False),

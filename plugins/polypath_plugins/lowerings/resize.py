@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from polypath.graph import Sparse
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.tensor import Tensor, check_size
+from polypath.lowering import Lowering, OnnxNode, Tensor, check_size
 from polypath_plugins.lowerings.common import fixed
 
 _SINGLE_EPSILON = float(np.finfo(np.float32).eps)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.tensor import Tensor, check_size, concatenate
+from polypath.lowering import Lowering, OnnxNode, Tensor, check_size
 from polypath_plugins.lowerings.common import fixed, integers
 
 
@@ -32,7 +31,7 @@ def unsqueeze(node: OnnxNode, x: Tensor, axes: Any = None) -> Tensor:
 
 
 def concat(node: OnnxNode, *values: Any) -> Tensor:
-    return concatenate(values, node.attributes["axis"])
+    return np.concatenate(values, node.attributes["axis"])
 
 
 def slice_(
@@ -97,7 +96,7 @@ def pad(node: OnnxNode, x: Tensor, pads: Any = None, value: Any = None, axes: An
         return x.rearrange(lambda index: np.pad(cropped(index), margins, mode))
     filler = np.array([node.get("value", 0.0)]) if value is None else value.reshape(1)
     places = np.pad(np.arange(x.size).reshape(x.shape), margins, constant_values=x.size)
-    return concatenate([x.reshape(-1), filler], 0)[cropped(places)]
+    return np.concatenate([x.reshape(-1), filler], 0)[cropped(places)]
 
 
 def dropout(node: OnnxNode, x: Tensor, ratio: Any = None, training: Any = None) -> list[Any]:

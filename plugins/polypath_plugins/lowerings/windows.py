@@ -9,9 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polypath.graph import RELU, Convolution, Operator, Sparse
-from polypath.model import runtime
-from polypath.model.lowering import Lowering, OnnxNode
-from polypath.model.tensor import Tensor, check_size
+from polypath.lowering import Lowering, OnnxNode, Tensor, check_size, drops_zeros_before
 from polypath_plugins.lowerings.common import by_channel, fixed
 
 
@@ -176,7 +174,7 @@ def average_pool(node: OnnxNode, x: Tensor) -> Tensor:
         node, x, lambda values: (values[np.maximum(taps, 0)] * (taps >= 0)).sum(-1) / counts
     )
     has_zeros = not node.get("count_include_pad") and (x.constants() == 0).any()
-    if has_zeros and runtime.drops_zeros_before("AveragePool"):
+    if has_zeros and drops_zeros_before("AveragePool"):
         raise ValueError(
             "this onnxruntime may leave a Pad before it out of the count; upgrade that"
         )
@@ -196,7 +194,7 @@ def max_pool(node: OnnxNode, x: Tensor) -> Tensor:
     if (before := x.argument_of(RELU)) is not None:  # far fewer ReLUs, and simpler differences
         return before.reshape(-1)[taps].max(-1).apply(RELU)
     zeros = (x.constants() == 0).ravel()[taps]
-    if zeros.any() and not x.is_rectified() and runtime.drops_zeros_before("MaxPool"):
+    if zeros.any() and not x.is_rectified() and drops_zeros_before("MaxPool"):
         return _maximum_with_or_without(x.reshape(-1), taps, zeros)
     return x.reshape(-1)[taps].max(-1)
 

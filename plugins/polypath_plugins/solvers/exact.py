@@ -13,8 +13,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.bounds import Relaxed, linear_bounds
-from polypath.graph import Activation, Linear
-from polypath.graph.activations.guard import Guard
+from polypath.graph import Activation, Guard, Linear
 from polypath.task import Budget, Declined, InRationals, Row, Task
 from polypath_plugins.solvers.simplex import maximise
 

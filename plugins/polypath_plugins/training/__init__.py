@@ -3,7 +3,7 @@
 Only the two command modules are imported without it.
 """
 
-from polypath.extras import require_extra
+from polypath.commands import require_extra
 
 
 def start() -> None:

@@ -25,8 +25,9 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from PIL import Image
 
-from polypath.data.images import encode_png
-from polypath_specs import InputError, read_bytes
+from polypath import InputError
+from polypath.commands import read_bytes
+from polypath.data import encode_png
 
 VARIABLE = "POLYPATH_KEY"
 MAX_OWNER = 64  # bytes

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import polypath
-from polypath.robustness.classifier import Classifier
-from polypath_specs import parse_query
+from polypath.networks import Classifier
 
 _CLOSE = 1.15  # a bound that is this near to a difference that occurs is good enough
 
@@ -52,7 +51,7 @@ def bound_difference(
     proved, outputs = math.inf, plain.output_shape
     while proved > _CLOSE * low + 1e-4 and (left := deadline - time.monotonic()) > 0:
         bound = float(f"{2 * low + 1e-4 if math.isinf(proved) else (low + proved) / 2:.3g}")
-        query = parse_query(difference_query(plain.shape, outputs, box, bound), "fidelity")
+        query = polypath.parse_query(difference_query(plain.shape, outputs, box, bound), "fidelity")
         result = polypath.verify(query, models, timeout=left / 3)
         if result.verdict == "unsat":
             proved = bound

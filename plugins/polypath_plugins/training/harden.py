@@ -8,10 +8,23 @@ from typing import Annotated
 import typer
 
 from polypath import InputError
-from polypath.cli.options import Clip, Cores, Header, Inputs, Labels, Limit, Report, White, numbers
-from polypath.cli.progress import Counter
+from polypath.commands import (
+    Clip,
+    Cores,
+    Counter,
+    Header,
+    Inputs,
+    Labels,
+    Limit,
+    Lost,
+    Report,
+    White,
+    locked,
+    machine_budget,
+    numbers,
+    one_core_each,
+)
 from polypath_plugins.training import start
-from polypath_specs.files import locked
 
 Holdout = Annotated[float, typer.Option(metavar="SHARE", help="Of the inputs, kept for testing.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**32)]
@@ -45,8 +58,6 @@ def harden(
 ) -> None:
     """Train with federated defensive distillation, and audit the result."""
     start()
-    from polypath.machine.budget import machine_budget
-    from polypath.machine.executors import Lost, one_core_each
     from polypath.report import check_report
     from polypath_plugins.training import hardening
     from polypath_plugins.training.distillation import Training

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polypath
-from polypath import InputError
-from polypath.machine.budget import Budget
+from polypath import Decision, InputError, add_findings
 from polypath.report import Chart, Page, Series, Table, percent
-from polypath.report.robustness import add_findings
-from polypath.robustness.radii import Decision
+from polypath.task import Budget
 from polypath_plugins.training.distillation import Training, distil, read_checkpoint, train
 from polypath_plugins.training.examples import Examples
 from polypath_plugins.training.model_files import ModelFiles

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from polypath import InputError
-from polypath.model.files import read_model
-from polypath.model.schema import to_array
+from polypath.commands import read_bytes
+from polypath.networks import read_weights
 from polypath_plugins.training import storage
-from polypath_specs import read_bytes
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,7 @@ class ModelFiles:
     def _sorted_weights(self) -> np.ndarray:
         """Their names and layout in the file depend on the exporter's version."""
         try:
-            tensors = read_model(self.model).proto.graph.initializer
-            arrays = [to_array(tensor).ravel() for tensor in tensors]
+            arrays = [array.ravel() for array in read_weights(self.model)]
             return np.sort(np.concatenate([array for array in arrays if array.dtype == np.float32]))
         except (ValueError, TypeError):  # it is no model, or has no weights
             return np.empty(0)

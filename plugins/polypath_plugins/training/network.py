@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from polypath.model.sources import as_model
+from polypath.networks import export_module
 from polypath_plugins.training.examples import Examples
 from polypath_plugins.training.storage import write_file
 
@@ -69,7 +69,7 @@ class Network(nn.Module):
         return float(((logits.argmax(1) == examples.y) & logits.isfinite().all(1)).double().mean())
 
     def export(self, path: Path) -> None:
-        write_file(path, as_model(self, [[(1, *self.shape)]]).proto.SerializeToString())
+        write_file(path, export_module(self, (1, *self.shape)))
 
 
 def descend(

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from polypath_specs import InputError, read_bytes
-from polypath_specs.files import blaming, replacing
+from polypath import InputError
+from polypath.commands import blaming, read_bytes, replacing
 
 FORMAT = 1
 

@@ -9,11 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from polypath import InputError
-from polypath.cli.options import Clip, Header, Inputs, Labels, Limit, Report, White
-from polypath.cli.progress import Counter
+from polypath.commands import (
+    Clip,
+    Counter,
+    Header,
+    Inputs,
+    Labels,
+    Limit,
+    Report,
+    White,
+    blaming,
+    new_folder,
+)
 from polypath_plugins.training import start
 from polypath_plugins.training.harden import Holdout, Seed
-from polypath_specs.files import blaming, new_folder
 
 if TYPE_CHECKING:
     from polypath_plugins.training.certificate import Certificate
@@ -52,7 +61,7 @@ def issue(
 ) -> None:
     """Make a certification file."""
     start()
-    from polypath.data.images import read_image
+    from polypath.data import read_image
     from polypath_plugins.training import certificate
 
     image = read_image(carrier, allow_transparent=True)
@@ -238,14 +247,14 @@ def fidelity(
     """Prove how far the two models' outputs can differ around each input."""
     import numpy as np
 
+    from polypath.networks import load_classifiers
     from polypath.report import Table, number
-    from polypath.robustness.preparation import prepare
     from polypath_plugins.training.fidelity import bound_difference
 
     if not math.isfinite(epsilon):
         raise InputError("--epsilon", "expected a finite number")
-    (first, dataset), (second, _) = prepare(
-        [plain, marked], inputs, {"clip": clip, "limit": limit, "white": white, "header": header}
+    (first, dataset), (second, _) = load_classifiers(
+        [plain, marked], inputs, clip=clip, limit=limit, white=white, header=header
     )
     rows = []
     with Counter("inputs") as counter:
