@@ -129,13 +129,11 @@ def _disjuncts(cases: Sequence[_Case], random: np.random.Generator) -> tuple[Dis
     lowered = limit - random.choice([0.01, 0.3, 10], (len(cases), 1))
     # In any order, so that a stage that mixes up their numbers is caught.
     order = random.permutation(2 * len(cases))
-    box, holds = order % len(cases), order < len(cases)
-    lower, upper = (
-        np.array([case.lower for case in cases]),
-        np.array([case.upper for case in cases]),
-    )
+    boxes, holds = order % len(cases), order < len(cases)
+    lower = np.array([case.lower for case in cases])
+    upper = np.array([case.upper for case in cases])
     limits = np.vstack([limit, lowered])[order]
-    return Disjuncts(lower, upper, box, form[box], limits, strict[box]), holds
+    return Disjuncts(lower, upper, boxes, form[boxes], limits, strict[boxes]), holds
 
 
 def _check_learnt(task: Task, cases: Sequence[_Case], where: str) -> None:

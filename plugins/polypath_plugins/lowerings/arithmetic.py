@@ -49,7 +49,7 @@ def divide(node: OnnxNode, a: Value, b: Value) -> Tensor:
     return quotient if node.dtype.kind == "f" else quotient.apply(TRUNCATE)
 
 
-def pow_(node: OnnxNode, base: Value, exponent: Value) -> Tensor:
+def pow_(node: OnnxNode, base: Value, exponent: Value) -> Value:
     if node.dtype.kind != "f":
         known = exponent.constants() if isinstance(exponent, Tensor) else exponent
         if not ((known >= 0) & (known % 1 == 0)).all():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polypath.lowering import Lowering, OnnxNode, Tensor, check_size
+from polypath.lowering import Lowering, OnnxNode, Tensor, Value, check_size
 from polypath_plugins.lowerings.common import fixed, integers
 
 
@@ -30,7 +30,7 @@ def unsqueeze(node: OnnxNode, x: Tensor, axes: Any = None) -> Tensor:
     return x.rearrange(lambda index: np.expand_dims(index, integers(node, "axes", axes)))
 
 
-def concat(node: OnnxNode, *values: Any) -> Tensor:
+def concat(node: OnnxNode, *values: Any) -> Value:
     return np.concatenate(values, node.attributes["axis"])
 
 
