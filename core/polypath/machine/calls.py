@@ -83,13 +83,17 @@ def call(function: Callable[[], Outcome], budget: Budget, here: bool = False) ->
         is_second_try = not kept  # a kept worker may just have left, and a new one been killed
 
 
+def can_fork_beside_torch(budget: Budget) -> bool:
+    return can_fork(budget.device != HOST or sys.modules["torch"].cuda.is_initialized())
+
+
 def call_beside_torch(function: Callable[[], Outcome], budget: Budget) -> Outcome | Lost:
     """As `call`, for work on the user's PyTorch modules.
 
     They are live code, which only a new fork has as it is now. Without one, the work is done here.
     """
     torch = sys.modules["torch"]
-    if calls_stay_here() or not can_fork(budget.device != HOST or torch.cuda.is_initialized()):
+    if calls_stay_here() or not can_fork_beside_torch(budget):
         return _call_here(function, budget)
 
     def in_fork() -> Outcome:  # it cannot be pickled, so no kept worker gets it

@@ -170,7 +170,7 @@ class Bracket:
         steps, first = self._admitted(steps)
         is_slow = _BISECTION_COST * self._first_seconds > budget.remaining()
         if is_slow:
-            self._double(top, first, budget)
+            self._grow(top, first, budget)
         elif first:
             self._bisect(top, first, budget)
         self.confirm()
@@ -187,9 +187,14 @@ class Bracket:
             else:
                 high = middle
 
-    def _double(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
-        while 0 < 2 * self.proved < self.ceiling(top):
-            if self.attempt(2 * self.proved, steps, budget) != "unsat":
+    def _grow(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
+        """Go up fourfold until a proof fails, and then bisect until the gap is a quarter."""
+        failed = self.ceiling(top)
+        while (rung := min(4 * self.proved, (self.proved + failed) // 2)) > self.proved:
+            if self.attempt(rung, steps, budget) != "unsat":
+                failed = rung
+            failed = min(failed, self.ceiling(top))
+            if budget.expired() or failed - self.proved <= self.proved // 4:
                 return
 
     def _climb(self, top: int, steps: Sequence[Step], budget: Budget) -> None:

@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,22 +11,19 @@ from typing import Any, TypeVar
 from polypath.compile.loading import Networks, QuerySource, load_models
 from polypath.engine.result import Result, StageReport, Verdict
 from polypath.engine.run import Progress
-from polypath.kernels import HOST
 from polypath.machine.budget import Budget
-from polypath.machine.calls import call, calls_stay_here
+from polypath.machine.calls import call, call_beside_torch, calls_stay_here, can_fork_beside_torch
 from polypath.machine.jobs import Lost
 from polypath.machine.news import tell
-from polypath.machine.worker import can_fork
 from polypath.model.files import Model
 from polypath.model.nnet import NnetUnits
-from polypath.model.sources import is_module
+from polypath.model.sources import is_large_module, is_module
 from polypath_specs import Query, read_query
 
 Outcome = TypeVar("Outcome")
 Work = Callable[[Query, dict[str | None, Model]], Outcome]
 
 _NOTE_SECONDS = 0.05  # between two notes that only the record hears
-_SMALL_WEIGHTS, _SMALL_LAYERS = 1 << 20, 50  # within both, an export takes under a second
 
 
 @dataclass(frozen=True)
@@ -53,27 +49,14 @@ def call_on_models(
     """
     sources = network.values() if isinstance(network, Mapping) else [network]
     modules = [] if here or calls_stay_here() else list(filter(is_module, sources))
-    if any(map(_is_large, modules)) and can_fork(budget.device != HOST or _has_opened_gpu()):
-        import torch
-
-        def in_fork() -> Outcome:
-            torch.set_num_threads(1)  # a fork would wait for OpenMP threads that it does not have
-            return _load_and_work(work, query, network, nnet_units)
-
-        return call(in_fork, budget)
+    work_on_models = functools.partial(_load_and_work, work, query, network, nnet_units)
+    if any(map(is_large_module, modules)) and can_fork_beside_torch(budget):
+        return call_beside_torch(work_on_models, budget)
     if modules:
         query, models = load_models(query, network, nnet_units)
-        network = models.get(None) or models
-    return call(functools.partial(_load_and_work, work, query, network, nnet_units), budget, here)
-
-
-def _is_large(module: Any) -> bool:
-    weights = sum(parameter.numel() for parameter in module.parameters())
-    return weights > _SMALL_WEIGHTS or len(list(module.modules())) > _SMALL_LAYERS
-
-
-def _has_opened_gpu() -> bool:
-    return sys.modules["torch"].cuda.is_initialized()
+        exported = models.get(None) or models
+        work_on_models = functools.partial(_load_and_work, work, query, exported, nnet_units)
+    return call(work_on_models, budget, here)
 
 
 def _load_and_work(
