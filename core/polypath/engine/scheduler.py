@@ -10,6 +10,7 @@ A stage may have these, and none is required:
     resumes            true if it goes on where it stopped. Other stages start afresh, so each
                        of their turns is several times as long as the last.
     runs_to_its_end    true if a part of its work is worth little. It may borrow from later rounds.
+    passes             its shortest useful turn, as a multiple of the slowest domain's time
     only_attacks       true if it never closes a disjunct
 """
 
@@ -27,7 +28,7 @@ from polypath.machine.budget import Budget
 
 _FIRST_ROUND = 0.06  # seconds; most queries that need a search at all are decided in this time
 _SHORTEST_TURN = 0.005  # seconds; less goes by in getting started
-_LONG_ROUND = 8  # times the first. Before such a round, every stage has had a turn.
+_LONG_ROUND = 8  # times a stage's shortest turn. By such a round it has had one, whatever its part.
 _FRESH_START = 4  # how much longer each turn is, for a stage that cannot resume
 _LOAN = 16  # how many times its credit a stage may take, in order to run to its end
 _UNTRIED_PACE = 0.5
@@ -68,6 +69,10 @@ class _Entrant:
         return bool(getattr(self.step.stage, trait, False))
 
     @property
+    def passes(self) -> float:
+        return getattr(self.step.stage, "passes", 0.0)
+
+    @property
     def weight(self) -> float:
         return self.suitability * (_IDLE_PACE + self.pace)
 
@@ -96,10 +101,12 @@ def share_time(
         total = sum(entrant.weight for entrant in active)
         for entrant in active:
             entrant.credit += seconds * entrant.weight / total
-            if not entrant.spent and 2 * seconds >= _LONG_ROUND * first_round:
-                entrant.credit = max(entrant.credit, entrant.shortest_turn)
         for entrant in active:
-            if entrant.credit >= entrant.shortest_turn and not budget.expired():
+            slowest = max([prelude, *(e.spent for e in entrants if e.has("runs_to_its_end"))])
+            shortest = max(entrant.shortest_turn, slowest * entrant.passes)
+            if not entrant.spent and seconds >= _LONG_ROUND * max(first_round / 2, shortest):
+                entrant.credit = max(entrant.credit, shortest)
+            if entrant.credit >= shortest and not budget.expired():
                 _take_turn(task, entrant, budget, run)
             if task.decided:
                 return

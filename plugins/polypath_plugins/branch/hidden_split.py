@@ -41,6 +41,7 @@ class HiddenSplit:
     subproblems: float = 10_000
     candidates: int = 1
     steps: int = 4
+    passes = 2.5  # less goes to the roots alone, which is what `slopes` does
     suitability = staticmethod(tightening_suitability)
 
     def __post_init__(self) -> None:

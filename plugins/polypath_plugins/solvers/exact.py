@@ -48,11 +48,15 @@ class Exact:
                     return
 
     def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> None:
+        table, is_tiny = task.problem.disjuncts, self._is_tiny(relaxed)
+        near = _near_a_tie(relaxed, table.form[disjunct], table.limit[disjunct])
+        if not (near or is_tiny):
+            return
         which, (lower, upper, rows) = np.array([disjunct]), task.problem.exactly(disjunct)
-        walks = (self._refutes(relaxed, lower, upper, row, task.budget) for row in rows)
+        walks = (self._refutes(relaxed, lower, upper, r, task.budget) for r in rows if r[0] in near)
         if (lower > upper).any() or any(walks):
             task.close(which, InRationals(disjunct))
-        elif self._is_tiny(relaxed):
+        elif is_tiny:
             solutions = _solutions(relaxed, lower, upper, rows, task.budget)
             if not (points := list(itertools.islice(solutions, _MOST_POINTS))):
                 task.close(which, InRationals(disjunct))
@@ -63,8 +67,6 @@ class Exact:
         self, relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, row: Row, budget: Budget
     ) -> bool:
         output, limit, strict = row
-        if _is_far_off(relaxed, output, float(limit)):
-            return False
         for path in _PATHS:
             budget.check()
             try:
@@ -99,14 +101,16 @@ def _check_finite(relaxed: Relaxed) -> None:
             raise Declined("a value may be undefined")
 
 
-def _is_far_off(relaxed: Relaxed, output: int, limit: float) -> bool:
-    """Whether the same walks in float64 miss the limit by more than rounding can explain."""
-    graph = relaxed.graph
-    if not graph.is_piecewise_linear:  # the walk in rationals has other lines for curves
-        return False
-    bound = relaxed.region.minimum(*linear_bounds(relaxed, np.array([[output]]), _PATHS)).max()
-    sizes = np.concatenate(relaxed.magnitudes).max(initial=0)
-    return bool(-np.inf < bound < limit - _NEAR * (abs(limit) + sizes))
+def _near_a_tie(relaxed: Relaxed, outputs: np.ndarray, limit: np.ndarray) -> set[int]:
+    """The outputs whose walks in float64 miss their limit by no more than rounding can explain."""
+    outputs, limit = outputs[np.isfinite(limit)], limit[np.isfinite(limit)]
+    # The walk in rationals has other lines for curves.
+    if not (relaxed.graph.is_piecewise_linear and len(outputs)):
+        return set(outputs.tolist())
+    bound = relaxed.region.minimum(*linear_bounds(relaxed, outputs[None], _PATHS)).max(0)[:, 0]
+    size = np.concatenate(relaxed.magnitudes).max(initial=0)
+    is_far = np.isfinite(bound) & (bound < limit - _NEAR * (np.abs(limit) + size))
+    return set(outputs[~is_far].tolist())
 
 
 def _substitute(
