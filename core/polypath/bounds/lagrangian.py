@@ -44,6 +44,14 @@ class Lagrangian:
         """No walk need start above it."""
         return (self.column * (self.sign != 0)).max()
 
+    @staticmethod
+    def as_margin(bound: np.ndarray) -> np.ndarray:
+        """A negative bound on a row, as one on its largest leading term.
+
+        Their multipliers add up to 1 only within float32's rounding.
+        """
+        return (1 + 1e-5) * bound
+
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         arrays = (function(getattr(self, array.name)) for array in fields(self)[:-1])
         return type(self)(*arrays, leading=self.leading)

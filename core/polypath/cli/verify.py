@@ -125,10 +125,11 @@ def _how_far(result: Result) -> Iterator[str]:
     yield "stages: " + ", ".join(f"{stage.name} {stage.seconds:.2f} s" for stage in result.stages)
     if result.open_bounds:
         worst = sorted(result.open_bounds.items(), key=lambda pair: pair[1])
-        bounds = [f"disjunct {number}: {bound:.4g}" for number, bound in worst[:_SHOWN_BOUNDS]]
-        if hidden := len(worst) - len(bounds):
-            bounds.append(f"and {hidden:,} nearer ones (see --json)")
-        yield f"best bounds, which must get above 0: {', '.join(bounds)}"
+        yield "best bounds, which must get above 0:"
+        for number, bound in worst[:_SHOWN_BOUNDS]:
+            yield f"  {bound:10.4g}  disjunct {number}: {result.conditions.get(number, '')}"
+        if len(worst) > _SHOWN_BOUNDS:
+            yield f"  and {len(worst) - _SHOWN_BOUNDS:,} that are nearer (see --json)"
         yield f"proved: {math.floor(1000 * result.share_proved) / 10:g}% of the region"
     if miss := result.nearest_miss:
         yield f"nearest miss: by {miss.violation:.4g}, on disjunct {miss.disjunct}"

@@ -12,8 +12,9 @@ from polypath.engine.problem import Problem, Row
 from polypath.engine.result import Variable
 from polypath.graph import Graph
 from polypath_specs.normal_form import Form, signed, written_limits
-from polypath_specs.query import Polynomial
+from polypath_specs.query import Inexact, Or, Polynomial
 
+_SHOWN_TERMS = 4
 _THIN = 2.0**-22  # a range this narrow, relative to its ends, holds a few float32 numbers at most
 _PATIENCE = 200  # solutions that are replayed in vain
 
@@ -33,6 +34,18 @@ class QueryProblem(Problem):
     def name_of(self, graph_input: int) -> str:
         query = self.replay.query
         return query.name_of(query.inputs[self.replay.inputs.free[graph_input]])
+
+    def name_of_output(self, output: int) -> str:
+        form = self.forms[output]
+        if isinstance(form, Or):
+            return "the least violation in an or"
+        polynomial, text = form.polynomial if isinstance(form, Inexact) else form, ""
+        for monomial, factor in polynomial[:_SHOWN_TERMS]:
+            size = "" if abs(factor) == 1 else f"{float(abs(factor)):.7g} "
+            names = " ".join(map(self.replay.query.name_of, monomial))
+            text += f" {'-' if factor < 0 else '+'} {size}{names}"
+        text += " + ..." if len(polynomial) > _SHOWN_TERMS else ""
+        return f"-{text[3:]}" if text.startswith(" -") else text[3:] or "0"
 
     def inputs_at(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...]:
         feeds = self.replay.feeds(disjunct, point).items()

@@ -10,6 +10,7 @@ from polypath.engine.task import Task
 
 VACUOUS = "vacuous: no input satisfies the query's own constraints"
 
+_DESCRIBED = 20  # disjuncts, the furthest from a proof first
 _NEARLY_PROVED = 0.9  # of the region
 _NEAR_MISS = 0.01  # of the way from the nearest point to the bound
 _HOPELESS = 0.05  # of the region proved; searches slow down, so less than this will not be finished
@@ -21,9 +22,14 @@ def undecided(
     left = np.union1d(task.open, np.array(list(task.abandoned), int))
     bounds = np.fmax(task.margins, task.searched_margins)[left]
     share = 1 - (1 - task.proved_shares[left]).sum() / len(task.problem.disjuncts)
-    miss = task.nearest_miss
+    nearest = None
+    if miss := task.nearest_miss:
+        inputs = task.problem.inputs_at(miss.disjunct, miss.point)
+        nearest = NearestMiss(miss.disjunct, miss.violation, inputs)
+    described = left[np.argsort(bounds)[:_DESCRIBED]].tolist() + ([miss.disjunct] if miss else [])
     if len(task.open):
         count = f"{len(left):,} of {len(task.problem.disjuncts):,} disjuncts are still open"
+        count = "the one disjunct is still open" if len(task.problem.disjuncts) == 1 else count
         cause = count + _advice(task, steps, float(bounds.min()), share, is_out_of_time)
     else:
         cause = next(iter(task.abandoned.values()), "every disjunct is closed")
@@ -34,8 +40,8 @@ def undecided(
         stages=stages,
         open_bounds=dict(zip(left.tolist(), bounds.tolist(), strict=True)),
         share_proved=float(share),
-        nearest_miss=miss
-        and NearestMiss(miss.disjunct, miss.violation, task.problem.inputs_at(*miss[1:])),
+        nearest_miss=nearest,
+        conditions={disjunct: task.problem.describe(disjunct) for disjunct in sorted(described)},
     )
 
 

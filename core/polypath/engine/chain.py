@@ -103,6 +103,7 @@ def _from_item(item: Any, source: str, registry: Registry) -> list[Step]:
         require(isinstance(options["turns"], list | tuple), "turns takes a list of stages")
         steps = _steps(options["turns"], f"{source}: turns", registry)
         return [replace(step, takes_turns=True) for step in steps]
+    require("turns" not in options, "the list of turns goes above the first [[stage]]")
     require(isinstance(name := options.pop("name", None), str), "it needs a name")
     kind, entry = registry.find(name, "stages", "domains", "presets")
     if kind != "presets":

@@ -19,6 +19,7 @@ Row = tuple[int, Fraction, bool]  # an output, its limit, and whether that is st
 
 _REPLAYS = 3  # from one batch of points
 _FLOAT32_STEP = 2e-7  # from one number to the next, relative to their size
+_SHOWN_ROWS = 3
 _TIE = 1e-4
 
 
@@ -73,6 +74,20 @@ class Problem:
 
     def name_of(self, graph_input: int) -> str:
         return f"input {graph_input}"
+
+    def describe(self, disjunct: int) -> str:
+        """Its first few rows, as text."""
+        table = self.disjuncts
+        rows = np.flatnonzero(np.isfinite(table.limit[disjunct]))
+        texts = [
+            f"{self.name_of_output(table.form[disjunct, row])} "
+            f"{'<' if table.strict[disjunct, row] else '<='} {table.limit[disjunct, row] + 0:.7g}"
+            for row in rows[:_SHOWN_ROWS]
+        ]
+        return " and ".join([*texts, "..."] if len(rows) > len(texts) else texts)
+
+    def name_of_output(self, output: int) -> str:
+        return f"output {output}"
 
     def inputs_at(self, disjunct: int, point: np.ndarray) -> tuple[Variable, ...]:
         """A point of the graph's inputs, as the question had them."""

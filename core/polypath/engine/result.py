@@ -60,6 +60,7 @@ class Result:
     open_bounds: dict[int, float] = field(default_factory=dict)
     share_proved: float = 0.0  # of the disjuncts' regions
     nearest_miss: NearestMiss | None = None
+    conditions: dict[int, str] = field(default_factory=dict)  # what the worst of them ask, as text
 
     def __bool__(self) -> bool:
         """`assert verify(...)` would pass on any verdict."""

@@ -3,7 +3,7 @@
 import itertools
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from polypath.engine.account import VACUOUS, undecided
@@ -35,13 +35,11 @@ def run_chain(
     run, start = _Run(task, steps, progress or (lambda name, news: None), interim), time.monotonic()
     admitted = (step for step in steps if step.limits.admit(task.problem))
     for takes_turns, group in itertools.groupby(admitted, lambda step: step.takes_turns):
-        if takes_turns and not run.is_over:
+        if not takes_turns:
+            run.in_order(group)
+        elif not run.is_over:
             share_time(task, list(group), time.monotonic() - start, run.turn)
             run.end_reports()
-        for step in () if takes_turns else group:
-            if not run.is_over:
-                run.turn(step, step.limits.allot(task.overall))
-                run.end_reports()
     return run.result()
 
 
@@ -62,6 +60,12 @@ class _Run:
     @property
     def is_over(self) -> bool:
         return self.task.decided or self.task.overall.expired()
+
+    def in_order(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if not self.is_over:
+                self.turn(step, step.limits.allot(self.task.overall))
+                self.end_reports()
 
     def turn(self, step: Step, budget: Budget) -> None:
         task, key, start = self.task, id(step), time.monotonic()
@@ -84,8 +88,8 @@ class _Run:
 
     def end_reports(self) -> None:
         for report in self.current.values():
-            self.ended.append(report)
-            self.progress(report.name, report)
+            self.ended.append(replace(report, open_disjuncts=len(self.task.open)))
+            self.progress(report.name, self.ended[-1])
         self.current = {}
 
     def _give_interim(self, is_due: bool) -> None:

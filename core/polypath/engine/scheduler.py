@@ -95,9 +95,14 @@ def share_time(
     budget, start = task.overall, time.monotonic() - prelude
     first_round = seconds = max(_FIRST_ROUND, prelude)
     entrants = _admitted(task, steps, first_round)
-    while not budget.expired() and (active := [e for e in entrants if e.has_work(task)]):
+    while active := [entrant for entrant in entrants if entrant.has_work(task)]:
+        # Where no proof can be expected, the rest gets as long again as it took to find that out.
         if task.is_tied or all(entrant.has("only_attacks") for entrant in active):
             budget = budget.within(max(_LAST_SECONDS, time.monotonic() - start))
+        else:
+            budget = task.overall
+        if budget.expired():
+            return
         total = sum(entrant.weight for entrant in active)
         for entrant in active:
             entrant.credit += seconds * entrant.weight / total

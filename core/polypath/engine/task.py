@@ -60,7 +60,7 @@ class Task:
         self.open = np.arange(count)  # the disjuncts that may still hold
         self.abandoned: dict[int, str] = {}  # those that are neither open nor closed, and why
         self.witness: tuple[Variable, ...] = ()
-        self.stuck = False  # a search met a point that it could neither refute nor confirm
+        self.stuck: set[int] = set()  # these have a point that is neither refuted nor confirmed
         self.memory: dict[str, Any] = {}  # for a stage to resume where it stopped
         self.misses: list[Miss] = []  # the nearest first, at most one for each disjunct
         # By disjunct: lower bounds on its violation, without splitting and with it, and the share
@@ -176,9 +176,12 @@ class Task:
 
     @property
     def is_tied(self) -> bool:
-        """Whether a search is stuck, at a point where a disjunct all but holds."""
+        """Whether a search is stuck on every open disjunct, and one of them all but holds."""
         miss = self.nearest_miss
-        return self.stuck and miss is not None and miss.violation < self.problem.tie(miss.disjunct)
+        is_near = miss is not None and miss.violation < self.problem.tie(miss.disjunct)
+        return (
+            is_near and len(self.open) <= len(self.stuck) and self.stuck >= set(self.open.tolist())
+        )
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back all that is proved from now on."""

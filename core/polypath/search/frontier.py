@@ -6,27 +6,27 @@ from typing import Generic
 
 import numpy as np
 
-from polypath.search.subproblems import Batch, Stored, Subproblems
+from polypath.search.subproblems import Kind, Stored, Subproblems
 
 
-class DepthFirst(Generic[Batch]):
+class DepthFirst(Generic[Kind]):
     """The last that came in are the next to go out. That keeps few of them open."""
 
     def __init__(self) -> None:
-        self.stack: list[Stored[Batch]] = []
+        self.stack: list[Stored[Kind]] = []
 
     @property
-    def parts(self) -> list[Stored[Batch]]:
+    def parts(self) -> list[Stored[Kind]]:
         return self.stack
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
-    def push(self, part: Stored[Batch]) -> None:
+    def push(self, part: Stored[Kind]) -> None:
         if len(part):
             self.stack.append(part)
 
-    def pop(self, count: int, root: Batch) -> list[Batch]:
+    def pop(self, count: int, root: Kind) -> list[Kind]:
         """Up to so many."""
         taken = []
         while self.stack and count:
@@ -38,29 +38,29 @@ class DepthFirst(Generic[Batch]):
             count -= len(top)
         return taken
 
-    def drain(self) -> list[Stored[Batch]]:
+    def drain(self) -> list[Stored[Kind]]:
         """Remove them all."""
         parts, self.stack = self.parts, []
         return parts
 
 
-class BestFirst(DepthFirst[Batch]):
+class BestFirst(DepthFirst[Kind]):
     """In rounds. `choose` looks at all open sub-problems, and gives the places of the next ones."""
 
-    def __init__(self, choose: Callable[[Batch], np.ndarray]) -> None:
+    def __init__(self, choose: Callable[[Kind], np.ndarray]) -> None:
         super().__init__()
         self.choose = choose
-        self.later: list[Stored[Batch]] = []  # not in this round
+        self.later: list[Stored[Kind]] = []  # not in this round
 
     @property
-    def parts(self) -> list[Stored[Batch]]:
+    def parts(self) -> list[Stored[Kind]]:
         return self.stack + self.later
 
-    def push(self, part: Stored[Batch]) -> None:
+    def push(self, part: Stored[Kind]) -> None:
         if len(part):
             self.later.append(part)
 
-    def pop(self, count: int, root: Batch) -> list[Batch]:
+    def pop(self, count: int, root: Kind) -> list[Kind]:
         if not self.stack and self.later:
             everything = root.join([part.restored(root) for part in self.later])
             chosen, is_left = self.choose(everything), np.ones(len(everything), bool)
@@ -69,7 +69,7 @@ class BestFirst(DepthFirst[Batch]):
             self.push(Stored.of(everything[is_left], root))
         return super().pop(count, root)
 
-    def drain(self) -> list[Stored[Batch]]:
+    def drain(self) -> list[Stored[Kind]]:
         parts, self.later = super().drain(), []
         return parts
 

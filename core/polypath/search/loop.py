@@ -11,7 +11,7 @@ import numpy as np
 from polypath.kernels import breadth, is_out_of_memory
 from polypath.machine.budget import Budget
 from polypath.search.frontier import DepthFirst, Remainder
-from polypath.search.subproblems import Batch, Stored, Subproblems
+from polypath.search.subproblems import Kind, Stored, Subproblems
 from polypath.task import Lemma, Proposals
 
 _FIRST_BATCH = 16
@@ -27,16 +27,16 @@ Share = tuple[np.ndarray, list[Stored]]  # goals that have no root yet, and open
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Batch]):
+class Outcome(Generic[Kind]):
     """Each sub-problem of a batch is refuted, or is covered by the children, or is stuck."""
 
-    children: Batch  # depth first, the last are taken next
+    children: Kind  # depth first, the last are taken next
     stuck: Sequence[int] | np.ndarray = ()  # goals that no further split can refute
     proposals: Proposals | None = None
     lemmas: Sequence[Lemma] = ()  # what refuted them, if the task keeps its evidence
 
     @classmethod
-    def join(cls, parts: "Sequence[Outcome[Batch]]") -> "Outcome[Batch]":
+    def join(cls, parts: "Sequence[Outcome[Kind]]") -> "Outcome[Kind]":
         proposals = [part.proposals for part in parts if part.proposals]
         return cls(
             parts[0].children.join([part.children for part in parts]),
@@ -46,28 +46,28 @@ class Outcome(Generic[Batch]):
         )
 
 
-class Splitter(Protocol[Batch]):
-    def roots(self, goals: np.ndarray) -> Batch:
+class Splitter(Protocol[Kind]):
+    def roots(self, goals: np.ndarray) -> Kind:
         """A sub-problem for each row of goals (count, most goals)."""
 
-    def expand(self, batch: Batch, room: int, budget: Budget) -> Outcome[Batch]:
+    def expand(self, batch: Kind, room: int, budget: Budget) -> Outcome[Kind]:
         """Bound a batch and split what is left. `room` children would fill the next batch."""
 
 
-class Search(Generic[Batch]):
+class Search(Generic[Kind]):
     """It can be stopped after any step, and go on later."""
 
     def __init__(
         self,
-        splitter: Splitter[Batch],
+        splitter: Splitter[Kind],
         goals: np.ndarray,
         largest_batch: int = 4096,
-        frontier: DepthFirst[Batch] | None = None,
+        frontier: DepthFirst[Kind] | None = None,
     ) -> None:
         """Each row of `goals` (roots, most goals) gets one root, once the frontier has room."""
         self.splitter, self.largest_batch = splitter, largest_batch
         self.goals, self.waiting = np.unique(goals), goals
-        self.frontier = DepthFirst[Batch]() if frontier is None else frontier
+        self.frontier = DepthFirst[Kind]() if frontier is None else frontier
         self.stuck: set[int] = set()
         self.lemmas: list[Lemma] = []
         self.visited, self.seconds = 0, 0.0
@@ -112,7 +112,7 @@ class Search(Generic[Batch]):
         self._fit_to_memory(batch, budget)
         return outcome.proposals
 
-    def _pop(self, budget: Budget) -> Batch:
+    def _pop(self, budget: Budget) -> Kind:
         wanted = min(self.batch_size, self.largest_batch)
         parts = self.frontier.pop(wanted, self._root)
         if len(self.waiting) and (missing := wanted - sum(map(len, parts))):
@@ -129,7 +129,7 @@ class Search(Generic[Batch]):
         elif seconds > 2 * target:
             self.batch_size = max(self.batch_size // 2, 2)
 
-    def _fit_to_memory(self, batch: Batch, budget: Budget) -> None:
+    def _fit_to_memory(self, batch: Kind, budget: Budget) -> None:
         each, memory = batch.nbytes // len(batch), budget.room(batch.goals)
         if self.nbytes > memory / 2:
             raise MemoryError
@@ -142,7 +142,7 @@ class Search(Generic[Batch]):
     def nbytes(self) -> int:
         return sum(part.batch.nbytes for part in self.frontier.parts)
 
-    def open_batches(self) -> list[Batch]:
+    def open_batches(self) -> list[Kind]:
         """Every sub-problem in the frontier."""
         return [part.restored(self._root) for part in self.frontier.parts]
 
@@ -166,7 +166,7 @@ class Search(Generic[Batch]):
         self.on_device, self.largest_batch = True, _DEVICE_BATCHES * self.largest_batch
         self.batch_size = min(_DEVICE_BATCHES * self.batch_size, 1024)
 
-    def emptied(self) -> "Search[Batch]":
+    def emptied(self) -> "Search[Kind]":
         """The same search without any work, for a worker to take a share."""
         twin = copy.copy(self)
         twin.waiting, twin.frontier = self.waiting[:0], copy.copy(self.frontier)

@@ -21,6 +21,9 @@ _TEAM_SECONDS = 0.1  # nor does a shorter rest of a turn
 _EACH_WORKER = 4  # open sub-problems that it needs to start with
 _DEVICE_LEAST = 96  # open sub-problems; fewer would leave a device waiting for Python
 _NOTE_SECONDS = 0.1  # between two accounts of what is left
+_NOTE_COST = 30  # which take at most one part in so many of the time
+# From so many open sub-problems for each visited one, a search gets so many times its trial.
+_PATIENCE = ((0.7, 0.25), (0.1, 1), (0, 3))
 
 
 def run_search(task: Task, search: Search, trial: float = math.inf) -> None:
@@ -69,11 +72,13 @@ class _Watch:
         task, visited = self.task, self.search.visited
         if (start := time.monotonic()) > self.next_note:
             self.latest = self._note(remainder())
-            self.next_note = start + max(_NOTE_SECONDS, 30 * (time.monotonic() - start))
-        task.report(f"{visited:,} sub-problems" + (f", {left:,} open" if left else ""))
+            self.next_note = start + max(_NOTE_SECONDS, _NOTE_COST * (time.monotonic() - start))
+        self._report(left)
         used, backlog = (visited - self.visited_before) / self.trial, left / max(1, visited)
-        patience = 0.25 if backlog > 0.7 else 1 if backlog > 0.1 else 3
-        return used < patience and not (task.budget.expired() or task.witness)
+        patience = next(share for least, share in _PATIENCE if backlog >= least)
+        # Getting ready may have taken the whole turn, which would be wasted without one step.
+        budget = task.budget if visited > self.visited_before else task.overall
+        return used < patience and not (budget.expired() or task.witness)
 
     def _note(self, remainder: Remainder) -> tuple[float, float]:
         """The share that is left of all goals, and the gap from their bounds to a proof."""
@@ -94,9 +99,11 @@ class _Watch:
         if search.is_whole:
             for old, new in zip(self.before, self._note(remainder), strict=True):
                 task.report_pace(1 - new / old if 0 < old < math.inf else 0.0)
-            task.stuck |= bool(search.stuck)
+            task.stuck |= search.stuck
             finished = np.setdiff1d(search.goals, remainder.goals)
             task.close(finished, BySearch(finished, search.lemmas))
-            task.report(
-                f"{search.visited:,} sub-problems" + f", {len(search):,} open" * bool(len(search))
-            )
+            self._report(len(search))
+
+    def _report(self, left: int) -> None:
+        visited = f"{self.search.visited:,} sub-problems"
+        self.task.report(f"{visited}, {left:,} open" if left else visited)

@@ -64,21 +64,21 @@ def _widened(array: np.ndarray, width: int, repeats_last: bool) -> np.ndarray:
     return np.hstack([array, np.repeat(filler, width - array.shape[1], 1)])
 
 
-Batch = TypeVar("Batch", bound=Subproblems)
+Kind = TypeVar("Kind", bound=Subproblems)  # the subclass that a search works with
 
 
 @dataclass(frozen=True)
-class Stored(Generic[Batch]):
+class Stored(Generic[Kind]):
     """A batch whose wide arrays keep only the columns in which it differs from the search's root.
 
     In a large network most neurons are stable from the start, and no split ever touches them.
     """
 
-    batch: Batch
+    batch: Kind
     columns: dict[str, np.ndarray]  # by the name of an array, those that are kept
 
     @classmethod
-    def of(cls, batch: Batch, root: Batch) -> "Stored[Batch]":
+    def of(cls, batch: Kind, root: Kind) -> "Stored[Kind]":
         columns, narrowed = {}, {}
         for name, array in vars(batch).items():
             base = getattr(root, name)
@@ -89,7 +89,7 @@ class Stored(Generic[Batch]):
                     columns[name], narrowed[name] = changed, array.take(changed, 1)
         return cls(replace(batch, **narrowed), columns)
 
-    def restored(self, root: Batch) -> Batch:
+    def restored(self, root: Kind) -> Kind:
         arrays = {}
         for name, changed in self.columns.items():
             values = getattr(self.batch, name)
@@ -100,5 +100,5 @@ class Stored(Generic[Batch]):
     def __len__(self) -> int:
         return len(self.batch)
 
-    def __getitem__(self, which: Any) -> "Stored[Batch]":
+    def __getitem__(self, which: Any) -> "Stored[Kind]":
         return Stored(self.batch[which], self.columns)

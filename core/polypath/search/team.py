@@ -20,6 +20,7 @@ from polypath.search.loop import Search, Share
 from polypath.task import Lemma, Proposals
 
 _REPORT_SECONDS = 0.05
+_REPORT_COST = 30  # reports take at most one part in so many of the time
 
 Order = Literal["share", "stop"] | Share
 
@@ -71,7 +72,7 @@ class _Member:
         state = (search.visited, len(search), search.remainder())
         self.channel.send(_Report(*state, given, proposals, *findings))
         search.visited, search.stuck, search.lemmas = 0, set(), []
-        self.next_report = start + max(_REPORT_SECONDS, 30 * (time.monotonic() - start))
+        self.next_report = start + max(_REPORT_SECONDS, _REPORT_COST * (time.monotonic() - start))
 
 
 def _serve(search: Search, budget: Budget, channel: Channel) -> None:

@@ -51,7 +51,7 @@ def decide(
     result = replace(run_chain(task, steps, progress, tell), query_version=query.version)
     if result.verdict == "unsat":
         return _checked_proof(result, problem, task, steps)
-    is_tied = result.verdict == "unknown" and task.stuck
+    is_tied = result.verdict == "unknown" and bool(task.stuck)
     if is_tied and (witness := second_look(problem, task.misses, budget).witness):
         last = result.stages[-1].name
         return Result("sat", witness, last, stages=result.stages, query_version=query.version)

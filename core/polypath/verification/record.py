@@ -125,7 +125,8 @@ class Record:
     def cut_short(self, verdict: Verdict, reason: str) -> Result:
         """The answer, if the work ends now for this reason."""
         self._count_time()
-        result, stages = self.interim or Result(verdict), list(self.ended)
+        result = Result(verdict) if self.interim is None else self.interim
+        stages = list(self.ended)
         left = len(result.open_bounds) or (stages[-1].open_disjuncts if stages else None)
         for stage in self.current.values():
             note = f"{stage.note}; stopped" if stage.name == self.running else stage.note
@@ -144,7 +145,7 @@ class Record:
         if not lost.hung:
             cause = f"the verifier's process died, perhaps for lack of memory: {lost.cause}"
             return self.cut_short("unknown", cause)
-        if self.interim:
+        if self.interim is not None:
             return self.cut_short("timed-out", self.interim.reason)
         if self.ended or self.current:
             return self.cut_short("timed-out", "try a longer --timeout")

@@ -1,11 +1,12 @@
 """Projected gradient descent on many starting points at once."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polypath.options import require
-from polypath.task import Budget, Task
+from polypath.task import Budget, Declined, Task
 
 _STEP_WORK = 1 << 27  # multiply-adds in one pass over a batch
 _SMALL_WORK = 1 << 20  # a pass over a smaller batch is all Python's overhead
@@ -52,6 +53,8 @@ class Attack:
         if not self.grow:
             self._restart(task, task.budget)
             return
+        if math.isinf(task.budget.deadline):
+            raise Declined("with grow it would never end; give it seconds, or a place among turns")
         cost, key = sum(task.graph.costs), f"restarts of {self}"
         first = int(np.clip(_SMALL_WORK // cost, _LEAST_BATCH, _LARGEST_BATCH))
         while not (task.witness or task.budget.expired()):

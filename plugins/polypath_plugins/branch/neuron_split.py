@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.bounds import Condensed, conjunction, proved_form
+from polypath.bounds import Condensed, Lagrangian, conjunction, proved_form
 from polypath.options import component, require
 from polypath.search import NeuronRule, Outcome, Search, run_search
 from polypath.task import Budget, Lemma, Task
@@ -156,9 +156,9 @@ class _DisjunctSplitter:
         proved = phases.region.minimum(slope, offset)
         if self.task.evidence is not None and (proved > 0).any():
             lemmas.append(phases.lemma(batch[proved > 0]))
-        # The rows' multipliers add up to 1 only within float32's rounding.
-        batch = replace(batch, margin=np.fmax(batch.margin, (1 + 1e-5) * proved[:, None]))
-        batch = batch[is_alive := ~(proved > 0)]
+        batch = replace(batch, margin=np.fmax(batch.margin, Lagrangian.as_margin(proved)[:, None]))
+        is_alive = ~(proved > 0)
+        batch = batch[is_alive]
         if not self.clipper:
             return batch
         neurons = self.clipper.clip(batch.neurons, slope[is_alive], offset[is_alive])

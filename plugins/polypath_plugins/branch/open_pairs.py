@@ -122,7 +122,7 @@ class Pairs:
             self,
             lower=region.lower,
             upper=region.upper,
-            margin=np.fmax((1 + 1e-5) * proved, self.margin),
+            margin=np.fmax(rows.as_margin(proved), self.margin),
             weights=rows.multiplier + start.multiplier,
             slope=slope,
             error=found.error + rounding.gamma(slope.shape[1], slope.dtype) * size,

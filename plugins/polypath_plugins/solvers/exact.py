@@ -61,7 +61,7 @@ class Exact:
             if not (points := list(itertools.islice(solutions, _MOST_POINTS))):
                 task.close(which, InRationals(disjunct))
             elif not any(task.propose(which, point[None].astype(float)) for point in points):
-                task.stuck = True
+                task.stuck.add(int(disjunct))
 
     def _refutes(
         self, relaxed: Relaxed, lower: np.ndarray, upper: np.ndarray, row: Row, budget: Budget

@@ -42,7 +42,8 @@ class Milp:
                 elif answer.point is not None:
                     if task.propose(which, small.restore(answer.point[None, : small.graph.inputs])):
                         return
-                    task.stuck |= task.graph.is_piecewise_linear and not task.budget.expired()
+                    if task.graph.is_piecewise_linear and not task.budget.expired():
+                        task.stuck.add(int(disjunct))
 
     def _decide(self, task: Task, relaxed: Relaxed, disjunct: int) -> tuple[Solution, str]:
         from polypath_plugins.solvers.programs import Program, solve_gurobi, solve_highs
