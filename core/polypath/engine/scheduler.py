@@ -33,6 +33,7 @@ _FRESH_START = 4  # how much longer each turn is, for a stage that cannot resume
 _LOAN = 16  # how many times its credit a stage may take, in order to run to its end
 _UNTRIED_PACE = 0.5
 _IDLE_PACE = 0.1  # is added to every pace, as progress can come late and all at once
+_NEARLY_DONE = 0.9  # a search with such a pace gets a second turn at once
 _LAST_SECONDS = 0.5  # the least that is still given to attacks, once no proof can be expected
 
 
@@ -112,7 +113,10 @@ def share_time(
             if not entrant.spent and seconds >= _LONG_ROUND * max(first_round / 2, shortest):
                 entrant.credit = max(entrant.credit, shortest)
             if entrant.credit >= shortest and not budget.expired():
-                _take_turn(task, entrant, budget, run)
+                turn = entrant.credit
+                _take_turn(task, entrant, turn, budget, run)
+                if entrant.has("resumes") and entrant.pace > _NEARLY_DONE and not task.decided:
+                    _take_turn(task, entrant, turn, budget, run)
             if task.decided:
                 return
         # Towards the end rounds get shorter again, so that no stage has all the time that is left.
@@ -131,9 +135,12 @@ def _admitted(task: Task, steps: Sequence[Step], first_round: float) -> list[_En
 
 
 def _take_turn(
-    task: Task, entrant: _Entrant, budget: Budget, run: Callable[[Step, Budget], None]
+    task: Task,
+    entrant: _Entrant,
+    seconds: float,
+    budget: Budget,
+    run: Callable[[Step, Budget], None],
 ) -> None:
-    seconds = entrant.credit
     if entrant.has("runs_to_its_end"):
         seconds = max(seconds, min(_LOAN * seconds, budget.remaining() / 2))
     turn = budget.within(min(seconds, entrant.step.limits.seconds - entrant.spent))
