@@ -26,18 +26,35 @@ from polypath.cli.options import (
     numbers,
 )
 from polypath.cli.progress import Counter
+from polypath.data.classes import read_classes
+from polypath.data.resizing import Interpolation
 from polypath.version import STARTED
 from polypath_specs import InputError
 from polypath_specs.files import new_folder
 
 # Of columns. Rows are printed as they come, so these cannot be fitted to them.
 _WIDTHS, _NUMBER_WIDTH = {"input": 5, "verdict": 13}, 9
+_WIDEST_NAME = 24  # the few class names that are longer push their own row to the right
 
 _Numbers = Annotated[
     str | None,
     typer.Option(
         metavar="X[,Y,Z]", help="The model gets (input - mean) / std. One, or one for each channel."
     ),
+]
+_Classes = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The name of each output's class: one a line, or JSON."),
+]
+_Resize = Annotated[
+    str | None,
+    typer.Option(metavar="256|H,W", help="Scale each image file: its shorter side, or both."),
+]
+_Crop = Annotated[
+    str | None, typer.Option(metavar="224|H,W", help="Then keep this much of its centre.")
+]
+_Interpolation = Annotated[
+    Interpolation | None, typer.Option(help="For --resize. [default: bilinear]")
 ]
 
 
@@ -48,6 +65,10 @@ def measure_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None
         *,
         inputs: Inputs = [],  # noqa: B006
         labels: Labels = None,
+        classes: _Classes = None,
+        resize: _Resize = None,
+        crop: _Crop = None,
+        interpolation: _Interpolation = None,
         header: Header = None,
         shape: Shape = None,
         argmin: Annotated[bool, typer.Option("--argmin", help="The least output wins.")] = False,
@@ -77,6 +98,8 @@ def measure_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None
         keywords |= {"header": header, "white": white, "shape": shape and numbers("--shape", shape)}
         keywords |= {"cores": cores, "device": device, "cluster": cluster, "nnet_units": nnet_units}
         keywords |= {"mean": mean and numbers("--mean", mean), "std": std and numbers("--std", std)}
+        keywords |= {"resize": _sides("--resize", resize), "crop": _sides("--crop", crop)}
+        keywords |= {"interpolation": interpolation, "classes": classes and read_classes(classes)}
         with Counter("inputs") as counter:
             printer = _Printer(counter, as_json, counterexamples)
             findings = measure(inputs=inputs, progress=printer, started=STARTED, **keywords)
@@ -98,6 +121,29 @@ def measure_command(measure: Callable[..., Sequence[Any]]) -> Callable[..., None
     command.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
     command.__annotations__ = hints
     return command
+
+
+def _sides(option: str, text: str | None) -> list[int] | None:
+    """`640x480` is refused, as some mean the width first, and others the height."""
+    if text is None:
+        return None
+    try:
+        sides = [int(side) for side in text.strip("([ ])").replace("x", ",").split(",")]
+    except ValueError:
+        sides = []
+    if not sides or ("x" in text and len(set(sides)) > 1):
+        raise InputError(option, f"expected a number of pixels, or HEIGHT,WIDTH, not {text!r}")
+    return sides
+
+
+def _columns(header: list[str], class_names: Sequence[str]) -> tuple[list[int], list[bool]]:
+    """Each column's width, and whether it holds words."""
+    widths, words = dict(_WIDTHS), ["verdict", "note"]
+    if class_names:
+        longest = min(max(map(len, class_names)), _WIDEST_NAME)
+        widths["label"] = widths["predicted"] = max(longest, _NUMBER_WIDTH)
+        words += ["label", "predicted"]
+    return [widths.get(name, _NUMBER_WIDTH) for name in header], [name in words for name in header]
 
 
 class _Printer:
@@ -128,8 +174,7 @@ class _Printer:
             print(json.dumps(finding.as_json() | file), flush=True)
         elif is_row:
             cells = tables.row(finding)
-            widths = [_WIDTHS.get(name, _NUMBER_WIDTH) for name in cells]
-            is_text = [name in ("verdict", "note") for name in cells]
+            widths, is_text = _columns(list(cells), finding.class_names)
             if is_new:
                 print(printable(title) if is_first_table else f"\n{printable(title)}")
                 print(aligned(list(cells), widths, is_text))

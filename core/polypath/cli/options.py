@@ -9,6 +9,25 @@ from polypath import api
 from polypath.model import nnet
 from polypath_specs import InputError
 
+
+def _number(text: str | float) -> float:
+    """Such as 0.03 or 8/255. Raises ValueError."""
+    above, slash, below = str(text).partition("/")
+    if not slash:
+        return float(above)
+    if float(below) == 0:
+        raise ValueError(text)
+    return float(above) / float(below)
+
+
+def amount(text: str | float) -> float:
+    """The parser of an option in the inputs' units, where fractions are the custom."""
+    try:
+        return _number(text)
+    except ValueError:
+        raise typer.BadParameter(f"expected a number such as 0.03 or 8/255, not {text!r}") from None
+
+
 Chain = Annotated[
     str, typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="The stages to run, in order.")
 ]
@@ -46,11 +65,17 @@ Labels = Annotated[
 ]
 Clip = Annotated[
     tuple[float, float] | None,
-    typer.Option(metavar="LOW HIGH", help="The range of an input; for images, black and white."),
+    typer.Option(
+        metavar="LOW HIGH",
+        parser=amount,
+        help="The range of an input; for images, black and white.",
+    ),
 ]
 White = Annotated[
     float | None,
-    typer.Option(metavar="LEVEL", help="Scale an array's levels from 0 to this into --clip."),
+    typer.Option(
+        metavar="LEVEL", parser=amount, help="Scale an array's levels from 0 to this into --clip."
+    ),
 ]
 Header = Annotated[
     bool | None,
@@ -66,6 +91,6 @@ Norm = Annotated[Literal["inf", "2", "1"], typer.Option(help="How distance is me
 
 def numbers(option: str, text: str) -> list[float]:
     try:
-        return [float(part) for part in text.strip("([ ])").split(",")]
+        return [_number(part) for part in text.strip("([ ])").split(",")]
     except ValueError:
         raise InputError(option, f"expected numbers with commas between, not {text!r}") from None

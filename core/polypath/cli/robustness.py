@@ -8,17 +8,20 @@ import typer
 
 import polypath
 from polypath.cli.measures import measure_command
-from polypath.cli.options import Chain, Norm
+from polypath.cli.options import Chain, Norm, amount
 from polypath.cli.verify import named_networks
 from polypath_specs import InputError
 
 _EITHER = "give either --query alone, or --inputs with --epsilon"
 _DATA_OPTIONS = ("labels", "header", "shape", "clip", "white", "mean", "std", "limit", "norm")
+_IMAGE_OPTIONS = ("classes", "resize", "crop", "interpolation")
 
 _Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=".onnx or .nnet files.")]
-_Target = Annotated[int | None, typer.Option(metavar="K", help="Only class K is a rival.")]
+_Target = Annotated[str | None, typer.Option(metavar="K|NAME", help="Only this class is a rival.")]
 _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="For each input.")]
-_Precision = Annotated[float, typer.Option(metavar="STEP", help="Of what is proved.")]
+_Precision = Annotated[
+    float, typer.Option(metavar="STEP", parser=amount, help="Of what is proved.")
+]
 
 
 @measure_command
@@ -30,7 +33,8 @@ def radius(
     target: _Target = None,
     timeout: _Timeout = 10,
     epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="Give certified accuracy at this radius.")
+        float | None,
+        typer.Option(metavar="E", parser=amount, help="Give certified accuracy at this radius."),
     ] = None,
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="With --epsilon: save VNN-LIB instances.")
@@ -53,7 +57,8 @@ def bounds(
         str | None, typer.Option(metavar="FILE", help="Over this query's input boxes.")
     ] = None,
     epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="Within this distance of each of --inputs.")
+        float | None,
+        typer.Option(metavar="E", parser=amount, help="Within this distance of each of --inputs."),
     ] = None,
     norm: Norm = "inf",
     chain: Annotated[
@@ -87,7 +92,7 @@ def bounds(
 
 
 def _refuse_data_options(given: dict[str, Any]) -> None:
-    for name in (*_DATA_OPTIONS, "cluster"):
+    for name in (*_DATA_OPTIONS, *_IMAGE_OPTIONS, "cluster"):
         if given[name] is not None:
             raise InputError("bounds", f"{_EITHER}; --{name} is for --inputs")
 
@@ -98,7 +103,11 @@ def clever(
     norm: Norm = "inf",
     radius: Annotated[
         float | None,
-        typer.Option(metavar="R", help="Of the samples. [default: 0.1, 3 or 30 times the range]"),
+        typer.Option(
+            metavar="R",
+            parser=amount,
+            help="Of the samples. [default: 0.1, 3 or 30 times the range]",
+        ),
     ] = None,
     batches: Annotated[int, typer.Option(metavar="N", help="Each gives one maximum.")] = 50,
     samples: Annotated[int, typer.Option(metavar="N", help="In each batch.")] = 64,
@@ -123,7 +132,9 @@ def lipschitz(
     norm: Norm = "inf",
     epsilon: Annotated[
         float | None,
-        typer.Option(metavar="E", help="Where it holds. [default: for the largest radius]"),
+        typer.Option(
+            metavar="E", parser=amount, help="Where it holds. [default: for the largest radius]"
+        ),
     ] = None,
     chain: Chain = "multipath",
     target: _Target = None,

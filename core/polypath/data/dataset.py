@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polypath.data.classes import ClassNames
 from polypath.data.labels import class_numbers
 from polypath.data.layout import Picture, Shape, batched, model_order, pixel_places
 from polypath.data.scale import Clip, white_level
@@ -73,6 +74,16 @@ class Dataset:
     is_clipped: bool  # whether the range of the values was given
     highest_label: int = 0  # of all inputs, whatever the limit
     highest_input: str = ""  # one that has it
+    classes: ClassNames | None = None
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        """By class number. It is empty if they are not known."""
+        return self.classes.shown if self.classes else self.folders
+
+    def class_name(self, number: int | None) -> str | None:
+        names = self.class_names
+        return names[number] if number is not None and number < len(names) else None
 
     def stored_input(self, index: int, shape: Shape, dtype: np.dtype) -> StoredInput:
         if not isinstance(self.values, Rows):
@@ -83,9 +94,14 @@ class Dataset:
         return StoredInput(replace(self.values, stored=stored), shape, dtype)
 
     def check_classes(self, classes: int, model: str) -> None:
+        if self.classes and len(self.classes.shown) != classes:
+            counts = f"it names {len(self.classes.shown):,} classes, but {model} has {classes:,}"
+            fix = "give one name a line for each output, in their order, and nothing else"
+            raise InputError(self.classes.source, f"{counts}; {fix}")
         if self.folders and len(self.folders) != classes:
             counts = f"it has {len(self.folders)} class folders, but {model} has {classes} classes"
-            raise InputError(self.source, f"{counts}; name the folders by their class numbers")
+            fix = "give all its classes' names with --classes FILE, or call the folders by number"
+            raise InputError(self.source, f"{counts}; {fix}")
         if self.highest_label >= classes:
             where = f"input {self.highest_input} has the label {self.highest_label}"
             cause = f"{where}, but {model} has classes 0 to {classes - 1}"
@@ -117,7 +133,16 @@ def fit_rows(
         ends = clip or (min(0, float(stored.min())), max(1, float(stored.max())))
         picture = Picture(places, *ends)
     names = [source.name_of(index) for index in range(len(values))]
-    dataset = Dataset(source.name, values, names, None, source.folders, picture, bool(clip))
+    dataset = Dataset(
+        source.name,
+        values,
+        names,
+        None,
+        source.folders,
+        picture,
+        bool(clip),
+        classes=source.classes,
+    )
     if labels is None:
         return dataset
     highest = int(labels.argmax())

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from polypath_specs import InputError
@@ -14,14 +15,13 @@ _NOT_DATA = re.compile(
 _HIDDEN_IMAGE = re.compile(r"\.(?!_).*\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)", re.IGNORECASE)
 
 
-def list_folder(folder: Path, label_file: Path | None = None) -> tuple[list[Path], list[str]]:
+def list_folder(folder: Path, left_out: Sequence[Path] = ()) -> tuple[list[Path], list[str]]:
     """The images, and the names of the class folders, if it is those that hold them.
 
     Classes take turns, so that the first few images are a fair sample.
     """
     files, classes = _entries(folder)
-    if label_file:
-        files = [path for path in files if not _is_same(path, label_file)]
+    files = [path for path in files if not any(_is_same(path, other) for other in left_out)]
     if files and classes:
         both = f"both files, such as {files[0].name}, and folders, such as {classes[0].name}"
         raise InputError(folder, f"it holds {both}; keep to images, or to class folders")

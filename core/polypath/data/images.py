@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from polypath.data.resizing import AS_STORED, MAX_PIXELS, Resizing
 from polypath_specs import InputError, read_bytes
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_MAX_PIXELS = 2**26
 _PNG_DEPTH = 24  # where a PNG file has its bits per sample
 _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_SAMPLE_FORMAT = 258, 262, 339  # tags
+
+RESIZE_ADVICE = "say how the model's images were sized, as in --resize 256 --crop 224"
 
 
 class NotAnImage(InputError):
@@ -32,8 +34,8 @@ def read_image(path: Path, allow_transparent: bool = False, exact: bool = False)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
-            if image.width * image.height > _MAX_PIXELS:
-                raise ValueError(f"it is larger than the limit of {_MAX_PIXELS:,} pixels")
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it is larger than the limit of {MAX_PIXELS:,} pixels")
             if exact and (cause := _inexact(image, data)):
                 raise ValueError(f"{cause}; save it as a plain PNG, or give an array")
             ImageOps.exif_transpose(image, in_place=True)
@@ -88,7 +90,9 @@ def _pixels(image: Any) -> tuple[np.ndarray, bool]:
     return pixels[..., :3], bool((pixels[..., 3] < 255).any())
 
 
-def read_images(paths: Sequence[Path], limit: int | None = None) -> np.ndarray:
+def read_images(
+    paths: Sequence[Path], limit: int | None = None, resizing: Resizing = AS_STORED
+) -> np.ndarray:
     """The first `limit`, as (images, height, width, channels).
 
     All are checked, and all have a say in the channels and bits: grey images among coloured ones
@@ -98,11 +102,17 @@ def read_images(paths: Sequence[Path], limit: int | None = None) -> np.ndarray:
     channels, is_deep = 1, False
     for path in paths:
         image = read_image(path, exact=True)
+        try:
+            height, width = resizing.final_size(*image.shape[:2])
+        except ValueError as error:
+            raise InputError(path, str(error)) from None
         if limit is None or len(kept) < limit:
-            kept.append(image)
-        if image.shape[:2] != (size := kept[0].shape)[:2]:
-            found = f"{image.shape[1]}x{image.shape[0]}"
-            raise InputError(path, f"it has {found} pixels, but {paths[0]} has {size[1]}x{size[0]}")
+            kept.append(resizing.apply(image))
+        if (height, width) != (first := kept[0].shape)[:2]:
+            cause = f"it has {width}x{height} pixels, but {paths[0]} has {first[1]}x{first[0]}"
+            if resizing.is_asked_for:
+                raise InputError(path, f"once resized {cause}; add --crop, or resize to H,W")
+            raise InputError(path, f"{cause}; {RESIZE_ADVICE}")
         channels, is_deep = max(channels, image.shape[2]), is_deep or image.dtype == np.uint16
     images = np.empty((len(kept), *kept[0].shape[:2], channels), "uint16" if is_deep else "uint8")
     for place, image in zip(images, kept, strict=True):

@@ -6,8 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from polypath.data.arrays import Archive, is_archive, is_array, read_array
+from polypath.data.classes import ClassNames
 from polypath.data.source import Source
-from polypath.data.tables import LABEL_COLUMNS, LAST_LABEL_COLUMNS, Table, is_float, is_table
+from polypath.data.tables import (
+    LABEL_COLUMNS,
+    LAST_LABEL_COLUMNS,
+    NAMES_ADVICE,
+    NoNumbers,
+    Table,
+    is_float,
+    is_table,
+)
 from polypath_specs import InputError, read_bytes
 
 LABEL_ARRAYS = ("y_test", "test_labels", "y", "labels", "label", "targets", "target", "class")
@@ -15,11 +24,16 @@ LABEL_ARRAYS = ("y_test", "test_labels", "y", "labels", "label", "targets", "tar
 Ids = Mapping[str, list[str]]  # columns that name the rows, by their own names
 
 
-def read_labels(path: Path, part: str | None) -> tuple[np.ndarray, Ids]:
+def read_labels(path: Path, part: str | None, classes: ClassNames | None) -> tuple[np.ndarray, Ids]:
     """`part` is the name of a column or an array, if the user gave one."""
     if is_table(path):
-        # A header of numbers alone shows as one label too many, so it needs no option.
-        return _from_table(Table(path, header=False), part)
+        try:
+            # A header of numbers alone shows as one label too many, so it needs no option.
+            table = Table(path, header=False, words=classes)
+        except NoNumbers:
+            fix = f"nor a class of {classes.source}" if classes else f"and {NAMES_ADVICE}"
+            raise InputError(path, f"it holds no row of numbers, {fix}") from None
+        return _from_table(table, part, classes)
     data = read_bytes(path)
     if is_archive(data):
         archive = Archive(path, data)
@@ -32,7 +46,9 @@ def read_labels(path: Path, part: str | None) -> tuple[np.ndarray, Ids]:
     return read_array(path, data), {}
 
 
-def _from_table(table: Table, part: str | None) -> tuple[np.ndarray, Ids]:
+def _from_table(
+    table: Table, part: str | None, classes: ClassNames | None
+) -> tuple[np.ndarray, Ids]:
     known = table.columns_named((*LABEL_COLUMNS, *LAST_LABEL_COLUMNS))
     chosen = [table.column(part)] if part else known
     if len(chosen) > 1:
@@ -41,20 +57,37 @@ def _from_table(table: Table, part: str | None) -> tuple[np.ndarray, Ids]:
     if chosen:
         # One other column can only be what the labels belong to, whatever it is called.
         ids = [1 - chosen[0]] if table.width == 2 else table.id_columns
-        return table.read(chosen, [k for k in ids if k not in chosen])
+        return table.read(chosen, [k for k in ids if k not in chosen], chosen[0], classes)
     ids = table.id_columns
     if not ids and table.width == 2 and not is_float(table.first.cells[0]):
         ids = [0]
     if not (others := [k for k in range(table.width) if k not in ids]):
         raise InputError(table.path, "it has ids, but no column of labels")
-    labels, row_names = table.read(others, ids)
+    labels, row_names = table.read(others, ids, others[0] if len(others) == 1 else None, classes)
     if table.names and len(others) > 1 and not _is_one_hot(labels):
         fix = f"say which, as in --labels {table.path}:{table.names[others[-1]]}"
         raise InputError(table.path, f"several columns may be the labels; {fix}")
+    if classes and table.names and len(others) > 1:
+        return _by_column_names(table, others, classes)[labels.argmax(1)], row_names
     has_empty_column = table.first.length > table.width == 1
     if has_empty_column and len(labels) > 1 and (np.diff(labels[:, 0]) == 1).all():
         raise InputError(table.path, "it numbers the rows, but its column of labels is empty")
     return labels, row_names
+
+
+def _by_column_names(table: Table, columns: list[int], classes: ClassNames) -> np.ndarray:
+    """The class of each one-hot column. If no column is called by one, they are in order."""
+    names = [table.names[k] for k in columns]
+    if not any(name in classes for name in names):
+        return np.arange(len(names))
+    return numbers_of(names, classes, table.path)
+
+
+def numbers_of(labels: Sequence[str], classes: ClassNames, origin: object) -> np.ndarray:
+    try:
+        return np.array([classes.number_of(label.strip()) for label in labels])
+    except ValueError as error:
+        raise InputError(origin, str(error)) from None
 
 
 def in_order(source: Source, labels: np.ndarray, ids: Ids, origin: str) -> np.ndarray:

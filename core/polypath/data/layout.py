@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polypath.data.images import RESIZE_ADVICE
 from polypath.data.source import Source
 from polypath_specs import InputError
 
@@ -144,7 +145,9 @@ def model_order(source: Source, given: Shape, shape: Shape, model: str) -> np.nd
 
 def _mismatch_hint(source: Source, stored: Shape, size: int) -> str:
     if source.files:
-        return " (height, width, channels); polypath does not resize or recolour images"
+        if 3 * size == math.prod(stored) and len(stored) == 3:
+            return " (height, width, channels); polypath does not turn colours to grey"
+        return f" (height, width, channels); {RESIZE_ADVICE}"
     if stored == (size + 1,):
         return "; if one column holds the labels, say --labels first, last or its name"
     if stored == (size - 1,) and source.is_table and (source.ids or source.labels is not None):

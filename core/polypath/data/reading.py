@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from polypath.data.arrays import Archive, is_archive, is_array, read_array
+from polypath.data.classes import Classes, ClassNames, read_classes
 from polypath.data.folders import list_folder
 from polypath.data.images import NotAnImage, read_images
-from polypath.data.labels import LABEL_ARRAYS, in_order, read_labels
+from polypath.data.labels import LABEL_ARRAYS, in_order, numbers_of, read_labels
+from polypath.data.resizing import Interpolation, Resizing, Sides
 from polypath.data.source import Source
-from polypath.data.tables import LABEL_COLUMNS, LAST_LABEL_COLUMNS, Table, is_table
+from polypath.data.tables import LABEL_COLUMNS, LAST_LABEL_COLUMNS, NAMES_ADVICE, Table, is_table
 from polypath_specs import InputError, read_bytes
 from polypath_specs.files import FilePath
 
 Inputs = FilePath | np.ndarray | Sequence[Any]  # a sequence holds paths, or is an array itself
-Labels = FilePath | np.ndarray | Sequence[int] | int
+Labels = FilePath | np.ndarray | Sequence[int] | Sequence[str] | int
 
 _INPUT_ARRAYS = ("x_test", "test_images", "x", "inputs", "images", "data")
 _ENDS = {"first": 0, "last": -1}
@@ -31,18 +33,27 @@ def read_inputs(
     labels: Labels | None = None,
     limit: int | None = None,
     header: bool | None = None,
+    *,
+    classes: Classes | None = None,
+    resize: Sides | None = None,
+    crop: Sides | None = None,
+    interpolation: Interpolation | None = None,
 ) -> Source:
     """Of image files, only the first `limit` are kept. `header` is as for a `Table`."""
     if limit is not None and limit < 1:
         raise InputError("limit", f"expected 1 or more, not {limit}")
-    choice = _LabelChoice(labels)
+    resizing = Resizing.of(resize, crop, interpolation)
+    choice = _LabelChoice(labels, None if classes is None else read_classes(classes))
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if isinstance(given, list | tuple) and given and _are_paths(given):
-        source = _from_files([Path(path) for path in given], choice, limit, header)
+        source = _from_files([Path(path) for path in given], choice, limit, header, resizing)
     else:
         source = _from_array(Source("inputs", _numbers("inputs", inputs)), choice)
     if not source.values.size:
         raise InputError(source.name, "it holds no input")
+    if resizing.is_asked_for and not source.files:
+        raise InputError(source.name, "--resize and --crop are for image files, not for arrays")
+    source = replace(source, classes=choice.classes)
     if not choice.overrides:
         return source
     return replace(source, labels=choice.read(source), folders=())
@@ -51,7 +62,8 @@ def read_inputs(
 class _LabelChoice:
     """What was given as the labels. At most one of `file`, `numbers` and `within` is set."""
 
-    def __init__(self, labels: Labels | None) -> None:
+    def __init__(self, labels: Labels | None, classes: ClassNames | None) -> None:
+        self.classes = classes
         self.file: Path | None = None
         self.part: str | None = None  # of `file`
         self.numbers: np.ndarray | None = None
@@ -61,17 +73,31 @@ class _LabelChoice:
             path, part = _file_and_part(Path(text))
             if os.path.exists(path) and not os.path.isdir(path):
                 self.file, self.part = path, part
+            elif classes and (names := _typed_names(text, classes)):
+                self.numbers = numbers_of(names, classes, "labels")
             elif re.fullmatch(r"\d{1,9}(,\s*\d{1,9})*", text):
                 self.numbers = np.array(text.split(","), int)
             elif text != _NO_LABELS:
                 self.within = text
+        elif _are_names(labels):
+            if not classes:
+                raise InputError("labels", f"{NAMES_ADVICE} (in Python, classes=)")
+            self.numbers = numbers_of(np.ravel(np.asarray(labels)).tolist(), classes, "labels")
         elif labels is not None:
             self.numbers = _numbers("labels", labels)
         self.overrides = labels is not None and self.within is None  # any that the inputs have
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that may lie among the images."""
+        files = [self.file] if self.file else []
+        return [*files, Path(self.classes.source)] if self.classes else files
+
     def read(self, source: Source) -> np.ndarray | None:
         if self.file:
-            return in_order(source, *read_labels(self.file, self.part), str(self.file))
+            return in_order(
+                source, *read_labels(self.file, self.part, self.classes), str(self.file)
+            )
         return None if self.numbers is None else in_order(source, self.numbers, {}, "labels")
 
     def not_found(self, name: object, parts: Sequence[str] = ()) -> InputError:
@@ -79,7 +105,26 @@ class _LabelChoice:
             return InputError(name, f"--labels {self.within} is for a table with a row per input")
         listed = ", ".join(parts if len(parts) < 9 else [*parts[:4], "...", *parts[-4:]])
         others = f", and {name} has only {listed}" if parts else ""
+        if self.classes:
+            others += f"; nor has {self.classes.source} such a class"
+        elif not parts and "." not in str(self.within):
+            others += f"; {NAMES_ADVICE}"
         return InputError(self.within, f"no such file of labels{others}")
+
+
+def _typed_names(text: str, classes: ClassNames) -> list[str]:
+    """The labels in `cat,dog`, or none if the text is the name of something else."""
+    if text in (_NO_LABELS, *_ENDS):
+        return []
+    if text in classes:
+        return [text]
+    return text.split(",") if "," in text else []
+
+
+def _are_names(labels: Any) -> bool:
+    if not isinstance(labels, list | tuple) and getattr(labels, "ndim", 0) != 1:
+        return False
+    return len(labels) > 0 and all(isinstance(label, str) for label in labels)
 
 
 def _are_paths(given: Sequence[Any]) -> bool:
@@ -107,13 +152,17 @@ def _numbers(name: str, given: Any) -> np.ndarray:
 
 
 def _from_files(
-    paths: list[Path], choice: _LabelChoice, limit: int | None, header: bool | None
+    paths: list[Path],
+    choice: _LabelChoice,
+    limit: int | None,
+    header: bool | None,
+    resizing: Resizing,
 ) -> Source:
     path, part = _file_and_part(paths[0])
     if len(paths) > 1:
-        return _from_images(path, paths, [], choice, limit)
+        return _from_images(path, paths, [], choice, limit, resizing)
     if os.path.isdir(path):
-        return _from_images(path, *list_folder(path, choice.file), choice, limit)
+        return _from_images(path, *list_folder(path, choice.files), choice, limit, resizing)
     if is_table(path) and not part:
         return _from_table(Table(path, header), choice)
     data = read_bytes(path)
@@ -124,25 +173,45 @@ def _from_files(
     if is_array(data):
         return _from_array(Source(str(path), read_array(path, data)), choice)
     try:
-        return _from_images(path, paths, [], choice, limit)
+        return _from_images(path, paths, [], choice, limit, resizing)
     except NotAnImage:
         expected = "expected .npy, .npz, .csv, IDX or a folder"
         raise InputError(path, f"damaged, or not an image; else {expected}") from None
 
 
 def _from_images(
-    name: Path, files: list[Path], folders: list[str], choice: _LabelChoice, limit: int | None
+    name: Path,
+    files: list[Path],
+    folders: list[str],
+    choice: _LabelChoice,
+    limit: int | None,
+    resizing: Resizing,
 ) -> Source:
     if choice.within is not None:
         raise choice.not_found(name)
-    images = read_images(files, limit)
-    if not folders:
-        return Source(str(name), images, None, files)
+    labels = None
+    counted: list[str] = []
+    if folders and not choice.overrides:  # before the images, which may take minutes to decode
+        labels, counted = _folder_labels(files, folders, choice.classes)
+    return Source(str(name), read_images(files, limit, resizing), labels, files, counted)
+
+
+def _folder_labels(
+    files: list[Path], folders: list[str], classes: ClassNames | None
+) -> tuple[np.ndarray, list[str]]:
+    """Each file's class, and the folders if it is their order that numbers the classes."""
+    if classes:
+        named = {}
+        for folder in dict.fromkeys(file.parent for file in files):
+            try:
+                named[folder] = classes.number_of_folder(folder.name)
+            except ValueError as error:
+                raise InputError(folder, str(error)) from None
+        return np.array([named[file.parent] for file in files]), []
     if all(folder.isascii() and folder.isdigit() for folder in folders):
-        return Source(str(name), images, np.array([float(f.parent.name) for f in files]), files)
+        return np.array([float(file.parent.name) for file in files]), []
     numbers = {folder: number for number, folder in enumerate(folders)}
-    labels = np.array([numbers[file.parent.name] for file in files])
-    return Source(str(name), images, labels, files, folders)
+    return np.array([numbers[file.parent.name] for file in files]), folders
 
 
 def _from_array(source: Source, choice: _LabelChoice) -> Source:
@@ -174,7 +243,9 @@ def _from_table(table: Table, choice: _LabelChoice) -> Source:
     features = [k for k in columns if k not in labelled]
     if choice.overrides:  # then the table's own labels need not even be numbers
         labelled = []
-    numbers, names_of_rows = table.read(features + labelled, ids)
+    numbers, names_of_rows = table.read(
+        features + labelled, ids, labelled[0] if labelled else None, choice.classes
+    )
     labels = numbers[:, -1] if labelled else None
     values = numbers[:, : len(features)]
     return Source(str(table.path), values, labels, ids=names_of_rows, is_table=True)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from polypath.data.classes import ClassNames
+
 
 @dataclass(frozen=True)
 class Source:
@@ -16,6 +18,7 @@ class Source:
     folders: Sequence[str] = ()  # the classes that `labels` number
     ids: Mapping[str, list[str]] = field(default_factory=dict)  # a table's columns that name rows
     is_table: bool = False
+    classes: ClassNames | None = None  # if the user named them
 
     def name_of(self, index: int) -> str:
         return str(self.files[index] if self.files else index)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polypath.data.classes import ClassNames
 from polypath_specs import InputError, read_text
 from polypath_specs.files import FilePath
 
 LABEL_COLUMNS = ("label", "labels")
 LAST_LABEL_COLUMNS = ("target", "targets", "class")  # elsewhere, these may well be features
 ID_COLUMNS = ("id", "index", "unnamed: 0", "file", "filename")
+NAMES_ADVICE = "labels that are names need --classes FILE"
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _MISSING = re.compile(r"NA|N/A|NULL|null|None|\?|-|#N/A|#[A-Z/0]+[!?]")  # where a number should be
@@ -28,6 +30,10 @@ class Row(NamedTuple):
     length: int  # with those
 
 
+class NoNumbers(InputError):
+    """The table has words at most."""
+
+
 def is_table(path: FilePath) -> bool:
     return os.fspath(path).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
 
@@ -35,20 +41,24 @@ def is_table(path: FilePath) -> bool:
 class Table:
     """`header` says whether the first row with a number in it only names the columns.
 
-    If it is None, a row that could be either is refused.
+    If it is None, a row that could be either is refused. `words` are the class names in a table of
+    labels, whose rows need have no number.
     """
 
-    def __init__(self, path: FilePath, header: bool | None = None) -> None:
+    def __init__(
+        self, path: FilePath, header: bool | None = None, words: ClassNames | None = None
+    ) -> None:
         self.path = path
         self._lines = io.StringIO(read_text(path), newline="").readlines()
-        self._separator = _separator(self._lines)
-        above, rows = [], self._rows()
+        self._separator = _separator(self._lines, words)
+        above: list[Row] = []
+        rows = self._rows()
         for first in rows:
-            if _is_data(first.cells):
+            if _is_data(first.cells) or (words and _is_named_label(first, above, words)):
                 break
             above.append(first)
         else:
-            raise InputError(path, "it holds no row of numbers")
+            raise NoNumbers(path, "it holds no row of numbers")
         comments = [row for row in above if _is_comment(row.cells)]
         # The columns' names, which are empty if there is no header.
         self.names = self._names([row for row in above if row not in comments], first)
@@ -93,6 +103,8 @@ class Table:
 
     def _is_header(self, first: Row, second: Row | None, header: bool | None) -> bool:
         """Of a row with numbers in it. pandas numbers the columns that have no name."""
+        if not _is_data(first.cells):  # it has a class's name instead
+            return False
         if _has_known_name(first.cells):
             return True
         if second and second.cells[0] and not first.cells[0] and _counts(first.cells[1:], 0):
@@ -120,9 +132,16 @@ class Table:
         return self.names.index(name)
 
     def read(
-        self, numeric: Sequence[int], text: Sequence[int] = ()
+        self,
+        numeric: Sequence[int],
+        text: Sequence[int] = (),
+        label: int | None = None,
+        classes: ClassNames | None = None,
     ) -> tuple[np.ndarray, dict[str, list[str]]]:
-        """Some columns as (rows, columns) numbers, and some as text, by their names."""
+        """Some columns as (rows, columns) numbers, and some as text, by their names.
+
+        `label` is the numeric column in which the names of `classes` stand for their numbers.
+        """
         texts: dict[int, list[str]] = {column: [] for column in text}
         rows = []
         for row in itertools.dropwhile(lambda row: row.line < self.first.line, self._rows()):
@@ -132,7 +151,9 @@ class Table:
                 cause = f"{len(row.cells)} values, but earlier rows have {self.width}"
                 raise InputError(self.path, cause, row.line)
             cells = row.cells + [""] * (self.width - len(row.cells))
-            rows.append(self._numbers(cells, numeric, row.line))
+            if classes and label is not None:
+                cells[label] = self._class_number(cells[label], classes, row.line)
+            rows.append(self._numbers(cells, numeric, row.line, label))
             for column, ids in texts.items():
                 if _SUMMARY.fullmatch(cells[column]):
                     cause = (
@@ -144,7 +165,18 @@ class Table:
         named = {self.names[k].lower() if self.names else "": ids for k, ids in texts.items()}
         return numbers, {name: ids for name, ids in named.items() if any(ids)}
 
-    def _numbers(self, cells: list[str], columns: Sequence[int], line: int) -> np.ndarray:
+    def _class_number(self, cell: str, classes: ClassNames, line: int) -> str:
+        label = re.sub(r"^(\d+)\.0+$", r"\1", cell)
+        if not label or (is_float(label) and label not in classes):
+            return label
+        try:
+            return str(classes.number_of(label))
+        except ValueError as error:
+            raise InputError(self.path, str(error), line) from None
+
+    def _numbers(
+        self, cells: list[str], columns: Sequence[int], line: int, label: int | None
+    ) -> np.ndarray:
         try:
             numbers = np.array([cells[k] for k in columns], float)
         except ValueError:
@@ -154,16 +186,21 @@ class Table:
             cause = f"column {name} holds {found}; expected numbers such as 0.5"
             if line == self.first.line and not self.names:
                 cause += ", or --header if this row is one"
+            if bad == label and not _is_value(cells[bad] or "-"):
+                cause += f"; {NAMES_ADVICE}"
             raise InputError(self.path, cause, line) from None
         if not np.isfinite(numbers).all():
             raise InputError(self.path, "a value is NaN or infinite", line)
         return numbers
 
 
-def _separator(lines: list[str]) -> str:
-    """That of the last row with a digit. A comma beside a semicolon or tab is no separator."""
+def _separator(lines: list[str], words: ClassNames | None) -> str:
+    """That of the last row with a value. A comma beside a semicolon or tab is no separator."""
+    if words and any(" " in name and name in words for name in map(str.strip, lines)):
+        return "\t"  # a single column, whose spaces and commas belong to the names
+    value = re.compile(r"\w" if words else r"\d")
     rows = (line for line in reversed(lines) if not line.lstrip().startswith("#"))
-    last = re.sub(r'"[^"]*"', "x", next((row for row in rows if re.search(r"\d", row)), "")).strip()
+    last = re.sub(r'"[^"]*"', "x", next((row for row in rows if value.search(row)), "")).strip()
     if ";" in last:
         return ";"
     if re.search(r"[^,\s] *\t\s*[^,\s]", last):
@@ -195,6 +232,20 @@ def _is_data(cells: list[str]) -> bool:
     filled = [cell for cell in cells if cell]
     has_number = any(_NUMBER.fullmatch(cell) or is_float(cell) for cell in filled)
     return not _is_comment(cells) and (has_number or all(map(_is_value, filled)))
+
+
+def _is_named_label(row: Row, above: list[Row], classes: ClassNames) -> bool:
+    """Whether a row without numbers is the first below any header."""
+    if _is_comment(row.cells) or _has_label_column(row.cells):
+        return False
+    if above and _has_label_column(above[-1].cells) and len(above[-1].cells) == len(row.cells):
+        return True
+    # Several names would be the header of one-hot columns.
+    return row.cells[-1] in classes and not any(cell in classes for cell in row.cells[:-1])
+
+
+def _has_label_column(cells: list[str]) -> bool:
+    return any(cell.lower() in (*LABEL_COLUMNS, *LAST_LABEL_COLUMNS) for cell in cells)
 
 
 def _has_known_name(cells: list[str]) -> bool:

@@ -54,7 +54,7 @@ def _measure(finding: Any) -> str:
         return finding.perturbation.capitalize()
     norm = f"L{finding.norm}"
     if finding.target is not None:
-        norm += f", against class {finding.target}"
+        norm += f", against class {class_of(finding, finding.target)}"
     if hasattr(finding, "estimate"):
         return f"CLEVER score (an estimate, not a certificate), {norm}"
     if hasattr(finding, "verdict"):
@@ -77,14 +77,23 @@ def shortened(findings: Sequence[Finding]) -> list[Any]:
     return [replace(f, model=f.model[of_models:], input=f.input[of_inputs:]) for f in findings]
 
 
+def class_of(finding: Finding, number: int | None) -> str:
+    """Its name, if that is known."""
+    if number is None:
+        return NOTHING
+    return finding.class_names[number] if number < len(finding.class_names) else str(number)
+
+
 def label_of(finding: Finding) -> str:
-    return finding.label_name or (NOTHING if finding.label is None else str(finding.label))
+    return finding.label_name or class_of(finding, finding.label)
 
 
 def _mistake(finding: Finding) -> str:
     if not finding.misclassified:
         return ""
-    return f"misclassified as {finding.predicted}" if finding.is_labelled else "no class leads"
+    if not finding.is_labelled:
+        return "no class leads"
+    return f"misclassified as {class_of(finding, finding.predicted)}"
 
 
 def row(finding: Any) -> dict[str, str]:
@@ -98,6 +107,8 @@ def row(finding: Any) -> dict[str, str]:
     if hasattr(finding, "lipschitz"):
         cells["within"] = number(finding.epsilon, -1)
     notes = [_mistake(finding)]
+    if finding.counterexample_name and not finding.misclassified:
+        notes.append(f"taken for {finding.counterexample_name}")
     if getattr(finding, "exceeds_counterexample", False):
         notes.append("TOO HIGH: a counterexample is nearer")
     notes += [finding.note, *(f"rests on {trusted}" for trusted in finding.rests_on)]
@@ -197,6 +208,10 @@ def ranges(findings: Sequence[Any]) -> Table:
     first = max(findings, key=lambda found: len(found.outputs))  # one that got as far as names
     header = ["output"]
     rows: list[list[str]] = [[name] for name in first.outputs]
+    if first.class_names:
+        header.append("class")
+        for k, cells in enumerate(rows):
+            cells.append(class_of(first, k))
     for found in findings:
         header += [f"{found.chain} lower", "upper"] if len(findings) > 1 else ["lower", "upper"]
         for k, cells in enumerate(rows):

@@ -111,7 +111,6 @@ def _counterexamples(page: Page, findings: list[Any]) -> None:
     found = sorted(found, key=lambda finding: finding.bracket[1])[:_COUNTEREXAMPLES]
     if not found:
         return
-    names = {finding.label: tables.label_of(finding) for finding in findings}
     title = f"The smallest counterexamples to {findings[0].model}"
     if not found[0].picture:
         rows = [
@@ -124,7 +123,7 @@ def _counterexamples(page: Page, findings: list[Any]) -> None:
     for finding in found:
         before, after = map(finding.picture.image, (finding.original, finding.counterexample))
         gain = 0.5 / max(np.abs(after - before).max(), 1e-9)
-        taken_for = names.get(finding.counterexample_class, finding.counterexample_class)
+        taken_for = tables.class_of(finding, finding.counterexample_class)
         images = [
             (f"class {tables.label_of(finding)}", before),
             (f"taken for {taken_for}", after),

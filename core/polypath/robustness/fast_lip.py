@@ -21,7 +21,7 @@ from polypath.robustness.classifier import Case
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import Fields, Keep, Measure, joined, note_if_late, steps_of
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Clock, Models, Options, load, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require, target_number
 from polypath.robustness.radii import Distances, around, norm_name
 
 # The search for the radius within which the constant certifies most.
@@ -144,7 +144,7 @@ def lipschitz(
     norm: str | float = "inf",
     epsilon: float | None = None,
     chain: ChainSpec = "multipath",
-    target: int | None = None,
+    target: int | str | None = None,
     timeout: float | None = 10,
     **options: Unpack[Options],
 ) -> list[Lipschitz]:
@@ -158,6 +158,7 @@ def lipschitz(
     stages = [step.stage for step in steps_of(chain, options)]
     domains = [stage.domain for stage in stages if isinstance(stage, DomainStage)]
     require(bool(domains), "chain", "at least one domain", chain)
+    target = target_number(target, options)
     settings = {"norm": norm_name(norm), "target": target, "epsilon": epsilon}
     loaded = load(model, inputs, options, clock)
     return measure_all(_FastLip(settings, domains), loaded, options, clock)

@@ -1,6 +1,7 @@
 """What a measure found on one input."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -20,11 +21,14 @@ class Finding:
     is_labelled: bool = False  # otherwise `label` is only the model's own prediction
     label_name: str | None = None
     predicted: int | None = None
+    predicted_name: str | None = None
     misclassified: bool = False
     counterexample_class: int | None = None
+    counterexample_name: str | None = None
     rests_on: tuple[str, ...] = ()
     note: str = ""
     seconds: float = 0.0
+    class_names: Sequence[str] = field(default=(), repr=False, compare=False)  # if known
     stored_input: StoredInput | None = field(default=None, repr=False, compare=False)
     counterexample: np.ndarray | None = field(default=None, repr=False, compare=False)
     picture: Picture | None = field(default=None, repr=False, compare=False)

@@ -171,13 +171,15 @@ class _Collector:
         fields = {"label": _label(dataset, index)} | fields
         if fields.get("note") != _OWN_TARGET:
             fields = self.measure.if_unmeasured | fields
-        is_named = dataset.folders and fields["label"] is not None
         finding = self.measure.kind(
             model=self.loaded[model].name,
             index=index,
             input=dataset.names[index],
             is_labelled=dataset.labels is not None,
-            label_name=dataset.folders[fields["label"]] if is_named else None,
+            label_name=dataset.class_name(fields["label"]),
+            predicted_name=dataset.class_name(fields.get("predicted")),
+            counterexample_name=dataset.class_name(fields.get("counterexample_class")),
+            class_names=dataset.class_names,
             stored_input=stored,
             picture=dataset.picture,
             **self.measure.settings | fields,

@@ -10,7 +10,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from polypath.data import Dataset, Inputs, Labels, Source, fit_rows, read_inputs
+from polypath.data.classes import Classes, read_classes
 from polypath.data.layout import Shape, stored_shape
+from polypath.data.resizing import Interpolation, Sides
 from polypath.kernels import HOST
 from polypath.machine.budget import machine_budget
 from polypath.machine.calls import call_beside_torch, calls_stay_here
@@ -34,6 +36,10 @@ class Options(TypedDict, total=False):
     """The keywords that all measures take. docs/robustness.md describes them."""
 
     labels: Labels | None
+    classes: Classes | None
+    resize: Sides | None
+    crop: Sides | None
+    interpolation: Interpolation | None
     header: bool | None
     white: float | None
     shape: int | Sequence[int] | None
@@ -54,6 +60,20 @@ class Options(TypedDict, total=False):
 def require(condition: bool, name: str, expected: str, value: object) -> None:
     if not condition:
         raise InputError(name, f"expected {expected}, not {value}")
+
+
+def target_number(target: int | str | None, options: Options) -> int | None:
+    """From a class's number, or its name among the `classes`."""
+    if not isinstance(target, str):
+        return target
+    classes = options.get("classes")
+    try:
+        return int(target) if classes is None else read_classes(classes).number_of(target)
+    except InputError:
+        raise
+    except ValueError as error:
+        cause = f"expected a class number, not {target!r}; a name needs --classes FILE"
+        raise InputError("target", cause if classes is None else str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -112,7 +132,16 @@ def load(models: Models, inputs: Inputs, options: Options, clock: Clock) -> list
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     clip = options.get("clip")
     require(not clip or -math.inf < clip[0] < clip[1] < math.inf, "clip", "LOW below HIGH", clip)
-    source = read_inputs(inputs, options.get("labels"), options.get("limit"), options.get("header"))
+    source = read_inputs(
+        inputs,
+        options.get("labels"),
+        options.get("limit"),
+        options.get("header"),
+        classes=options.get("classes"),
+        resize=options.get("resize"),
+        crop=options.get("crop"),
+        interpolation=options.get("interpolation"),
+    )
     listed = models if isinstance(models, list | tuple) else [models]
     loaded: list[Loaded] = []
     for number, given in enumerate(listed, 1):

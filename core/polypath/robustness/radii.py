@@ -29,7 +29,7 @@ from polypath.robustness.measure import (
     steps_of,
 )
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Clock, Models, Options, load, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require, target_number
 from polypath.robustness.second_look import likeliest_points
 from polypath_specs.files import FilePath
 
@@ -198,7 +198,7 @@ def radius(
     norm: str | float = "inf",
     precision: float = 0.001,
     chain: ChainSpec = "default",
-    target: int | None = None,
+    target: int | str | None = None,
     timeout: float | None = 10,
     **options: Unpack[Options],
 ) -> list[Radius]:
@@ -208,6 +208,7 @@ def radius(
     """
     clock = Clock.starting(timeout, options)
     require(1e-9 <= precision < math.inf, "precision", "a number of at least 1e-9", precision)
+    target = target_number(target, options)
     settings = {"norm": norm_name(norm), "target": target}
     search = _Search(
         settings, float(precision), steps_of(ATTACK, options), steps_of(chain, options)
@@ -222,7 +223,7 @@ def certify(
     *,
     norm: str | float = "inf",
     chain: ChainSpec = "default",
-    target: int | None = None,
+    target: int | str | None = None,
     timeout: float | None = 10,
     export: FilePath | None = None,
     **options: Unpack[Options],
@@ -232,6 +233,7 @@ def certify(
     `export` is a new folder, for the same questions as a benchmark in VNN-COMP's layout.
     """
     require(0 < epsilon < math.inf, "epsilon", "a positive number", epsilon)
+    target = target_number(target, options)
     settings = {"norm": norm_name(norm), "epsilon": float(epsilon), "target": target}
     require(not export or settings["norm"] == "inf", "export", "the norm inf", norm)
     clock = Clock.starting(timeout, options)

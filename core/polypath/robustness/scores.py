@@ -19,7 +19,7 @@ from polypath.robustness.classifier import Case, Classifier
 from polypath.robustness.finding import Finding
 from polypath.robustness.measure import Fields, Keep, Measure, steps_of, winner
 from polypath.robustness.measuring import measure_all
-from polypath.robustness.preparation import Clock, Models, Options, load, require
+from polypath.robustness.preparation import Clock, Models, Options, load, require, target_number
 from polypath.robustness.radii import ATTACK, Distances, finite, norm_name
 from polypath.robustness.transforms import Transform, read_transform
 from polypath_specs import InputError
@@ -194,7 +194,7 @@ def clever(
     radius: float | None = None,
     batches: int = 50,
     samples: int = 64,
-    target: int | None = None,
+    target: int | str | None = None,
     order: int = 1,
     transform: str | Callable[[np.ndarray], np.ndarray] | None = None,
     seed: int = 0,
@@ -212,6 +212,7 @@ def clever(
     require(1 <= samples <= 10_000, "samples", "1 to 10,000", samples)
     require(seed >= 0, "seed", "0 or more", seed)
     require(order == 1 or (order, name) == (2, "2"), "order", "1, or 2 with the norm 2", order)
+    target = target_number(target, options)
     settings = {"norm": name, "order": order, "radius": float(radius), "target": target}
     change = read_transform(transform, (low, high)) if transform else None
     attack = steps_of(ATTACK, options)
