@@ -51,7 +51,7 @@ def rates(model: str, query: str, stage: str, seconds: float, **options: Any) ->
         return mock.patch.object(cls, "_apply", apply)
 
     chain: Any = [{"name": "deeppoly", "screen": True}, {"name": stage, "seconds": seconds}]
-    with counting(Dense), counting(Convolution):
+    with counting(Dense), counting(Convolution), polypath.in_this_process():
         result = polypath.verify(query, model, chain=chain, progress=progress, **options)
     assert "failed" not in result.reason, result.reason
     middle = [mark for mark in marks if mark[0] <= (marks[0][0] + marks[-1][0]) / 2][-1]

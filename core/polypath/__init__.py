@@ -8,6 +8,7 @@ from polypath.version import __version__
 if TYPE_CHECKING:
     from polypath.api import load_problem, verify
     from polypath.engine.result import NearestMiss, Result, StageReport, Variable
+    from polypath.machine.calls import in_this_process
     from polypath.plugin.hooks import API_VERSION, hookimpl
     from polypath.plugin.registry import PluginError, Registry
     from polypath.report.robustness import add_findings, write_report
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "polypath.api": "load_problem verify",
+    "polypath.machine.calls": "in_this_process",
     "polypath.plugin.hooks": "API_VERSION hookimpl",
     "polypath.plugin.registry": "PluginError Registry",
     "polypath.report.robustness": "add_findings write_report",
@@ -53,6 +55,7 @@ __all__ = [
     "clever",
     "context",
     "hookimpl",
+    "in_this_process",
     "input_bounds",
     "lipschitz",
     "load_problem",

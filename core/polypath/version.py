@@ -1,5 +1,5 @@
 import time
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 STARTED = time.monotonic()  # a command's time limit includes its imports

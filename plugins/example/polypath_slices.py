@@ -38,7 +38,7 @@ class Slicer:
         return Boxes.roots(goals, lower=region.lower, upper=region.upper)
 
     def expand(self, batch: Boxes, room: int, budget: Budget) -> Outcome[Boxes]:
-        batch = self.unrefuted(batch.map(np.asarray), budget)
+        batch = self.unrefuted(batch, budget)
         if not len(batch):
             return Outcome(batch)
         disjuncts, middles = batch.goals[:, 0], Box(batch.lower, batch.upper).middle

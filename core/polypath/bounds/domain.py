@@ -57,14 +57,22 @@ def checked_bound(domain: Domain, graph: Graph, batch: Batch) -> Estimate:
     estimate = domain.bound(graph, batch)
     if graph.output not in estimate.bounds:
         raise ValueError("the domain gave no bounds for the output")
+    check_bounds(graph, estimate.bounds, len(batch.region))
     bounds = dict(batch.known)
     for node in estimate.bounds.keys() & graph.columns.keys():
-        lower, upper = estimate.bounds[node]
-        if not lower.shape == upper.shape == (len(batch.region), graph.nodes[node].size):
-            raise ValueError(f"the domain gave bounds of shape {lower.shape} for node {node}")
-        bounds[node] = Interval(lower, upper).meet(batch.known.get(node))
-        if not (np.all(lower <= upper) and np.all(bounds[node].lower <= bounds[node].upper)):
-            raise ValueError(f"the domain gave NaN or crossed bounds for node {node}")
-        if np.isposinf(lower).any() or np.isneginf(upper).any():
-            raise ValueError(f"the domain gave an empty range for node {node}")
+        bounds[node] = Interval(*estimate.bounds[node]).meet(batch.known.get(node))
+        if not np.all(bounds[node].lower <= bounds[node].upper):
+            raise ValueError(f"the bounds for node {node} contradict those that are known")
     return Estimate(bounds, estimate.forms, estimate.relaxed)
+
+
+def check_bounds(graph: Graph, bounds: Bounds, regions: int) -> None:
+    """Raises ValueError unless each is a range, with a row for each region."""
+    for node in bounds.keys() & graph.columns.keys():
+        lower, upper = bounds[node]
+        if not lower.shape == upper.shape == (regions, graph.nodes[node].size):
+            raise ValueError(f"the bounds for node {node} have the shape {lower.shape}")
+        if not np.all(lower <= upper):
+            raise ValueError(f"the bounds for node {node} are NaN or crossed")
+        if np.isposinf(lower).any() or np.isneginf(upper).any():
+            raise ValueError(f"the bounds for node {node} are an empty range")

@@ -54,11 +54,11 @@ class QueryProblem(Problem):
     def on_inputs_alone(self) -> Problem | None:
         """Without the rows that mention outputs. None unless every disjunct has some left."""
         inputs, table = set(self.replay.query.inputs.tolist()), self.disjuncts
-        own = [
+        is_on_inputs = [
             isinstance(f, tuple) and bool(f) and all(inputs.issuperset(m) for m, _ in f)
             for f in self.forms
         ]
-        limit = np.where(np.array(own)[table.form], table.limit, np.inf)
+        limit = np.where(np.array(is_on_inputs)[table.form], table.limit, np.inf)
         kept = np.isfinite(limit).any(1).all()
         return replace(self, disjuncts=replace(table, limit=limit)) if kept else None
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polypath.bounds import Bounds, Box, Estimate, Lagrangian, Relaxed, lower_bounds
+from polypath.bounds.domain import check_bounds
 from polypath.engine.problem import Problem
 from polypath.graph import Graph
 
@@ -49,6 +50,7 @@ class ByBounds(Evidence):
         self.boxes, self.bounds, self.lemmas = np.asarray(boxes), proved.bounds, lemmas
 
     def margins(self, problem: Problem, disjuncts: np.ndarray) -> np.ndarray:
+        check_bounds(problem.graph, self.bounds, len(self.boxes))
         table, order = problem.disjuncts, np.argsort(self.boxes)
         places = np.searchsorted(self.boxes[order], table.box[disjuncts])
         rows = order[np.minimum(places, len(order) - 1)]

@@ -155,5 +155,6 @@ class Problem:
         """The best few of some points. `restore` brings those of a condensed graph back."""
         shortfall = self.shortfall(disjuncts, outputs)
         best = np.argsort(shortfall)[:_REPLAYS]
-        chosen, least = np.asarray(points[best]), float(np.asarray(shortfall[best])[0])
+        chosen = np.asarray(points[best])
+        least = float(next(iter(np.asarray(shortfall[best])), np.inf))
         return Proposals(np.asarray(disjuncts[best]), restore(chosen) if restore else chosen, least)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polypath.bounds import Batch, Bounds, Condensed, Domain, Relaxed, checked_bound
+from polypath.bounds.domain import check_bounds
 from polypath.engine.evidence import ByBounds, Evidence
 from polypath.engine.knowledge import Knowledge
 from polypath.engine.problem import Problem
@@ -21,8 +22,11 @@ class Declined(Exception):
     """Raised by a stage that does not suit the problem. Its text says why."""
 
 
-class Abandoned(Exception):
-    """Interrupts a stage, as one of its disjuncts can be neither refuted nor confirmed."""
+class Abandoned(BaseException):
+    """Interrupts a stage, as one of its disjuncts can be neither refuted nor confirmed.
+
+    It is no `Exception`, so that a stage which catches its own errors lets it through.
+    """
 
 
 class Miss(NamedTuple):
@@ -125,6 +129,7 @@ class Task:
         """Keep bounds on neurons for later stages."""
         if not isinstance(evidence, ByBounds):
             raise TypeError(f"learning bounds takes ByBounds, not a {type(evidence).__name__}")
+        check_bounds(self.graph, evidence.bounds, len(evidence.boxes))
         self.knowledge.add(self.problem, evidence.boxes, evidence.bounds)
         self._keep(evidence)
 

@@ -47,6 +47,8 @@ class Outcome(Generic[Kind]):
 
 
 class Splitter(Protocol[Kind]):
+    """One that can work on device arrays says so with `suits_device = True`."""
+
     def roots(self, goals: np.ndarray) -> Kind:
         """A sub-problem for each row of goals (count, most goals)."""
 

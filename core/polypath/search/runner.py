@@ -37,6 +37,8 @@ def run_search(task: Task, search: Search, trial: float = math.inf) -> None:
     # A step, once begun, is finished if the whole chain has the time.
     steps = replace(budget, deadline=task.overall.deadline)
 
+    suits_device = getattr(search.splitter, "suits_device", False)
+
     def propose(proposals: Proposals) -> bool:
         return task.propose(proposals.disjuncts, proposals.points)
 
@@ -48,7 +50,8 @@ def run_search(task: Task, search: Search, trial: float = math.inf) -> None:
         return has_cores and is_lasting() and budget.remaining() > _TEAM_SECONDS and can_fork()
 
     def going_on_alone() -> bool:
-        if not search.on_device and budget.offloads(is_lasting() and len(search) >= _DEVICE_LEAST):
+        is_worth_it = is_lasting() and len(search) >= _DEVICE_LEAST
+        if suits_device and not search.on_device and budget.offloads(is_worth_it):
             search.offload()
         return watch.going_on(len(search), search.remainder) and not wants_team()
 

@@ -76,6 +76,8 @@ class Boxes(Subproblems):
 
 
 class _BoxSplitter:
+    suits_device = True
+
     def __init__(self, settings: InputSplit, task: Task) -> None:
         self.settings, self.task, self.problem = settings, task, task.problem
         boxes = np.unique(self.problem.disjuncts.box[task.open])

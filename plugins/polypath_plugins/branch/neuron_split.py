@@ -77,6 +77,8 @@ def _consistent(batch: Splits) -> Splits:
 class _DisjunctSplitter:
     """Each sub-problem is one disjunct. It is refuted once a mixture of its rows is positive."""
 
+    suits_device = True
+
     def __init__(self, settings: NeuronSplit, task: Task, box: int, is_warm: bool) -> None:
         self.steps, self.task, self.problem = settings.steps, task, task.problem
         self.small: Condensed = bounded_condensed(task, box)
