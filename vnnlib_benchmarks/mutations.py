@@ -55,7 +55,7 @@ FAULTS = [
     ),
     Fault(
         "no error term in the forward sweep",
-        CORE + "bounds/forward.py",
+        CORE + "bounds/affine.py",
         "radius += error",
         "pass",
         "test_rounding",

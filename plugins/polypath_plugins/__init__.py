@@ -20,6 +20,7 @@ def polypath_domains() -> dict[str, str]:
             "interval": "domains.paths:IntervalDomain",
             "symbolic": "domains.paths:Symbolic",
             "fastlin": "domains.paths:FastLin",
+            "generators": "domains.generators:Generators",
             "deeppoly": "domains.paths:DeepPoly",
             "crown": "domains.paths:DeepPoly",
             "multipath": "domains.paths:MultiPath",

@@ -5,6 +5,7 @@ from polypath.bounds.ball import Ball
 from polypath.bounds.condense import Condensed, condense
 from polypath.bounds.domain import Batch, Domain, Estimate, Forms, checked_bound
 from polypath.bounds.forward import propagate
+from polypath.bounds.generators import push_generators
 from polypath.bounds.lagrangian import (
     Lagrangian,
     conjunction,
@@ -50,6 +51,7 @@ __all__ = [
     "propagate",
     "proved_form",
     "proved_walk",
+    "push_generators",
     "side_by_side",
     "split_bounds",
     "start_alphas",

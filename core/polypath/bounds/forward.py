@@ -1,11 +1,11 @@
 """The forward sweep: cheap bounds on every node, each refined before the next is reached."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from polypath import rounding
+from polypath.bounds.affine import Form, interval_form, through_band, through_linear
 from polypath.bounds.ball import Ball
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
@@ -19,21 +19,6 @@ Refine = Callable[[Relaxed, int], Interval]
 _STALE = 1.0  # times the width of the bounds
 
 
-class _Form(NamedTuple):
-    """The node lies within `radius` of affine[0] + sum of affine[k] * e_k, each e_k in [-1, 1].
-
-    Without symbols e_k this is interval arithmetic.
-    """
-
-    affine: np.ndarray  # (1 + symbols, batch, neurons)
-    radius: np.ndarray  # (batch, neurons)
-    magnitude: np.ndarray  # (neurons,) bounds the sizes of all these, added up
-
-    @property
-    def spread(self) -> np.ndarray:
-        return np.abs(self.affine[1:]).sum(0) + self.radius if len(self.affine) > 1 else self.radius
-
-
 def propagate(
     graph: Graph, region: Box, known: Bounds, symbols: int = 0, refine: Refine | None = None
 ) -> Relaxed:
@@ -44,16 +29,16 @@ def propagate(
     for index, node in enumerate(graph.nodes):
         relaxed.enter(index)
         if isinstance(node, Linear):
-            forms[index] = _through_linear(node, forms, len(graph.nodes) + symbols)
+            forms[index] = through_linear(node, forms, len(graph.nodes) + symbols)
             if index in graph.columns:
                 forms[index] = _bound(relaxed, index, forms[index], known.get(index), refine)
         elif isinstance(node, Activation):
             bounds = relaxed.bounds[node.source]
             if symbols:
                 band = relaxed.relaxations[index].band(*bounds)
-                forms[index] = _through_band(forms[node.source], *band)
+                forms[index] = through_band(forms[node.source], *band)
             else:
-                forms[index] = _interval_form(*node.function.image(*bounds))
+                forms[index] = interval_form(*node.function.image(*bounds))
         for source in node.sources:
             if source and last_use[source] == index:
                 forms.pop(source, None)
@@ -61,8 +46,8 @@ def propagate(
 
 
 def _bound(
-    relaxed: Relaxed, index: int, form: _Form, known: Interval | None, refine: Refine | None
-) -> _Form:
+    relaxed: Relaxed, index: int, form: Form, known: Interval | None, refine: Refine | None
+) -> Form:
     """Give a node its bounds. Returns the form to go on with."""
     graph, symbols = relaxed.graph, len(form.affine) - 1
     found, size = _interval(form)
@@ -79,10 +64,10 @@ def _bound(
         relaxed.set_bounds(index, refine(relaxed, index))
     if symbols:
         return _renewed(form._replace(magnitude=size.max(0)), relaxed.bounds[index])
-    return _interval_form(*relaxed.bounds[index])
+    return interval_form(*relaxed.bounds[index])
 
 
-def _renewed(form: _Form, bounds: Interval) -> _Form:
+def _renewed(form: Form, bounds: Interval) -> Form:
     """A form's radius grows with each layer. Once that alone dwarfs the bounds, they replace it."""
     is_stale = form.radius > _STALE * (bounds.upper - bounds.lower)
     if not is_stale.any():
@@ -91,10 +76,10 @@ def _renewed(form: _Form, bounds: Interval) -> _Form:
     affine = np.where(is_stale, 0, form.affine)
     affine[0] = np.where(is_stale, centre, affine[0])
     radius = np.where(is_stale, radius, form.radius)
-    return _Form(affine, radius, (np.abs(affine).sum(0) + radius).max(0))
+    return Form(affine, radius, (np.abs(affine).sum(0) + radius).max(0))
 
 
-def _interval(form: _Form) -> tuple[Interval, np.ndarray]:
+def _interval(form: Form) -> tuple[Interval, np.ndarray]:
     """The form's range, and a bound on its size."""
     centre, spread = form.affine[0], form.spread
     size = np.abs(centre) + spread
@@ -110,7 +95,7 @@ def _feeds_a_curve(graph: Graph, index: int) -> bool:
 def _copied(relaxed: Relaxed, index: int) -> Interval:
     """A copy has the bounds of what it copies, which may be far better than its form's."""
     graph, node = relaxed.graph, relaxed.graph.linear(index)
-    forms = {0: _interval_form(relaxed.region.lower, relaxed.region.upper)}
+    forms = {0: interval_form(relaxed.region.lower, relaxed.region.upper)}
     for source in set(node.sources) - {0}:
         if activation := graph.activations.get(source):
             ends = activation.function.image(*relaxed.bounds[activation.source])
@@ -118,17 +103,12 @@ def _copied(relaxed: Relaxed, index: int) -> Interval:
             ends = relaxed.bounds[source]
         else:
             return relaxed.bounds[index]
-        forms[source] = _interval_form(*ends)
-    return _interval(_through_linear(node, forms, len(graph.nodes)))[0]
+        forms[source] = interval_form(*ends)
+    return _interval(through_linear(node, forms, len(graph.nodes)))[0]
 
 
-def _interval_form(lower: np.ndarray, upper: np.ndarray) -> _Form:
-    centre, radius = rounding.centre_radius(lower, upper)
-    return _Form(centre[None], radius, (np.abs(centre) + radius).max(0))
-
-
-def _input_form(region: Box, symbols: int) -> _Form:
-    form = _interval_form(region.lower, region.upper)
+def _input_form(region: Box, symbols: int) -> Form:
+    form = interval_form(region.lower, region.upper)
     if not symbols:
         return form
     radius, boxes = form.radius.copy(), np.arange(len(region))
@@ -136,32 +116,4 @@ def _input_form(region: Box, symbols: int) -> _Form:
     generators = np.zeros((*widest.shape, radius.shape[1]), radius.dtype, like=radius)
     generators[np.arange(len(widest))[:, None], boxes, widest] = radius[boxes, widest]
     radius[boxes, widest] = 0
-    return _Form(np.concatenate([form.affine, generators]), radius, form.magnitude)
-
-
-def _through_linear(node: Linear, forms: dict[int, _Form], terms: int) -> _Form:
-    affines, radii, magnitudes = ({i: form[k] for i, form in forms.items()} for k in range(3))
-    magnitude, error = node.size_and_error(magnitudes, terms)
-    affine = node.combine(affines)
-    affine[0] += node.bias
-    radius = node.combine(radii, absolute=True)
-    radius += error
-    return _Form(affine, radius, magnitude)
-
-
-def _through_band(form: _Form, slope: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Form:
-    """The function lies from `low` to `high` above the sum of `slope` times each operand."""
-    size, dtype = low.shape[-1], low.dtype
-    scale = np.abs(slope)
-    affine = form.affine * slope
-    radius = form.radius * scale
-    magnitude = form.magnitude * scale.max(0)
-    if slope.shape[-1] != size:
-        affine, radius, magnitude = (
-            a.reshape(*a.shape[:-1], -1, size).sum(-2) for a in (affine, radius, magnitude)
-        )
-    magnitude += Interval(low, high).magnitude
-    affine[0] += (low + high) / 2
-    radius += (high - low) / 2
-    radius += rounding.gamma(6, dtype) * magnitude + len(affine) * rounding.underflow(dtype)
-    return _Form(affine, radius, magnitude)
+    return Form(np.concatenate([form.affine, generators]), radius, form.magnitude)

@@ -10,7 +10,7 @@ import tomli
 
 from polypath.engine.domain_stage import DomainStage
 from polypath.engine.problem import Problem
-from polypath.engine.task import Stage
+from polypath.engine.task import Stage, Task
 from polypath.machine.budget import Budget
 from polypath.options import configure, defaults, require
 from polypath.plugin.registry import BUILT_IN, Entry, PluginError, Registry
@@ -33,6 +33,7 @@ class Limits:
     max_inputs: float = math.inf
     max_boxes: float = math.inf  # or if the query has more input boxes than this
     if_jumps: bool = False  # or unless the graph has a step function, such as Sign
+    if_suited: bool = False  # or if the stage says that it does not suit the problem at all
 
     def __post_init__(self) -> None:
         require(0 < self.share <= 1, "share must be above 0 and at most 1")
@@ -59,6 +60,9 @@ class Step:
     stage: Stage
     limits: Limits
     takes_turns: bool = False  # with its neighbours that do, as the scheduler decides
+
+    def suitability(self, task: Task) -> float:
+        return getattr(self.stage, "suitability", lambda task: 1.0)(task)
 
 
 def read_chain(spec: ChainSpec, registry: Registry) -> list[Step]:

@@ -63,7 +63,7 @@ class _Run:
 
     def in_order(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            if not self.is_over:
+            if not self.is_over and (not step.limits.if_suited or step.suitability(self.task)):
                 self.turn(step, step.limits.allot(self.task.overall))
                 self.end_reports()
 

@@ -126,7 +126,7 @@ def share_time(
 def _admitted(task: Task, steps: Sequence[Step], first_round: float) -> list[_Entrant]:
     entrants = []
     for step in steps:
-        suitability = getattr(step.stage, "suitability", lambda task: 1.0)(task) * step.limits.share
+        suitability = step.suitability(task) * step.limits.share
         resumes = getattr(step.stage, "resumes", False)
         shortest = _SHORTEST_TURN if resumes else first_round / _FRESH_START
         if suitability > 0:

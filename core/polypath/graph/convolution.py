@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +14,7 @@ from polypath.graph.operators import (
     Dense,
     Entries,
     Operator,
+    Tile,
     distinct,
     is_everything,
     renumbering,
@@ -193,6 +195,22 @@ class Convolution(Operator):
         if len(windows) < reads.shape[1]:
             reads = reads[:, windows]
         return distinct(reads, self.shape[1])
+
+    def tiles(self, rows: np.ndarray, is_used: np.ndarray, dtype: Any) -> list[Tile]:
+        """One for each window that reads anything."""
+        stencil, is_used = self._forward, np.append(is_used, False)
+        real, window, channel = stencil.locate(rows)
+        order = np.argsort(window, kind="stable")
+        rows, channel = rows[real[order]], channel[order]
+        windows, starts = np.unique(window[order], return_index=True)
+        kernel, tiles = np.ascontiguousarray(stencil.kernel.T, dtype), []
+        for reads, start, stop in zip(
+            stencil.reads.T[windows], starts, [*starts[1:], len(rows)], strict=False
+        ):
+            if len(taps := is_used.take(reads).nonzero()[0]):
+                weights = kernel.take(taps, 0).take(channel[start:stop], 1)
+                tiles.append(Tile(rows[start:stop], reads.take(taps).astype(np.intp), weights))
+        return tiles
 
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> Operator:
         is_whole = is_everything(rows, self.shape[0]) and is_everything(columns, self.shape[1])

@@ -9,7 +9,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ _WORTH_SCIPY = 1 << 17  # cells; a smaller sparse matrix does not earn the time 
 _DEVICE_SMALL, _DEVICE_LARGE, _DEVICE_GATHERS = 1 << 20, 1 << 27, 32
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, columns, weights
+
+
+class Tile(NamedTuple):
+    """A dense block of a matrix."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray  # (columns, rows)
 
 
 def renumbering(kept: np.ndarray, size: int) -> np.ndarray:
@@ -106,6 +114,12 @@ class Operator(ABC):
         matrix = np.zeros((len(rows), self.shape[1]), weights.dtype, like=rows)
         matrix[positions, columns] = weights
         return matrix
+
+    def tiles(self, rows: np.ndarray, is_used: np.ndarray, dtype: Any) -> list[Tile]:
+        """These rows over the columns that are used, with each row in at most one tile."""
+        columns = np.flatnonzero(is_used)
+        weights = self.rows(rows).take(columns, 1).astype(dtype, copy=False)
+        return [Tile(rows, columns, np.ascontiguousarray(weights.T))]
 
     @cached_property
     def absolute(self) -> "Operator":
