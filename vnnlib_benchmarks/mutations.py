@@ -215,6 +215,20 @@ FAULTS = [
         "test_engine",
     ),
     Fault(
+        "no error term for generators",
+        CORE + "bounds/generators.py",
+        "relative * held.spread +",
+        "",
+        "test_generators",
+    ),
+    Fault(
+        "a patch that does not widen",
+        CORE + "graph/patches.py",
+        "self.tile_of[reached], len(tiles)).tolist()",
+        "self.tile_of[reached], len(tiles)).tolist()[1:]",
+        "test_generators",
+    ),
+    Fault(
         "an LP's reduced costs ignored",
         PLUGINS + "solvers/encoding.py",
         "reduced > 0, self.lower, self.upper",

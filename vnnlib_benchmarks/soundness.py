@@ -24,7 +24,8 @@ from generate import to_onnx
 from oracle import Layers, least_maximum, linear_pieces, rational
 from polypath_specs import parse_query
 
-_INCOMPLETE = ["interval", "symbolic", "fastlin", "deeppoly", "multipath", "slopes", "lp", "exact"]
+_DOMAINS = ["interval", "symbolic", "generators", "fastlin", "deeppoly", "multipath", "slopes"]
+_INCOMPLETE = [*_DOMAINS, "lp", "exact"]
 _SEARCHES = [
     *({"name": "input-split", "batch": size} for size in (1, 7, 4096)),
     *({"name": "neuron-split", "batch": size} for size in (1, 7, 4096)),

@@ -6,6 +6,7 @@ from polypath.task import Task
 
 _EVEN_INPUTS = 24  # that matter, at which splitting inputs and splitting neurons suit equally
 _HOPELESS = 0.01  # a suitability below this is not worth a turn
+_LEAST_FOR_NEURONS = 0.05
 _SAMPLES = 4  # points at which the gradient is taken
 
 
@@ -19,7 +20,7 @@ def input_split_suitability(task: Task) -> float:
 
 def neuron_split_suitability(task: Task) -> float:
     """The rest, and some even where inputs are few, as neurons may be fewer still."""
-    return max(1 - input_split_suitability(task), 0.1)
+    return max(1 - input_split_suitability(task), _LEAST_FOR_NEURONS)
 
 
 def tightening_suitability(task: Task) -> float:

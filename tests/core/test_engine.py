@@ -22,6 +22,7 @@ from polypath.task import Budget, ByBounds, BySearch, Task, Trusted
 from support import RELU, install, model, node, outputs_of, plugin, query, random_layers, run
 
 SAT = query([(-1, 1)], "(>= Y_0 0.5)")
+UNSAT = query([(-1, 1)], "(>= Y_0 2)")
 LAYERS = random_layers(5, [5, 14, 14, 1])
 BOX = [(-1, 1)] * 5
 
@@ -134,7 +135,7 @@ def worker(log, name, needs=np.inf, pace=0.0, **traits):
 def take_turns(files, *stages, timeout=30):
     registry = Registry({"mine": plugin(stages={stage.__name__: stage for stage in stages})})
     chain = [{"turns": [stage.__name__ for stage in stages]}]
-    return files.verify(SAT, RELU, chain=chain, registry=registry, timeout=timeout)
+    return files.verify(UNSAT, RELU, chain=chain, registry=registry, timeout=timeout)
 
 
 @pytest.mark.parametrize("resumes", [True, False])
@@ -190,7 +191,7 @@ def test_screening_loses_nothing_on_a_loop(files):
     assert (screened.upper - screened.lower < 1.2 * (full.upper - full.lower)).all()
 
 
-POOR_SEARCH = {"name": "input-split", "domain": "interval", "steps": 0, "trial": 3000}
+POOR_SEARCH = {"name": "input-split", "domain": "interval", "steps": 0, "trial": 300}
 
 
 def test_an_open_result_brackets_the_truth(files, peak):

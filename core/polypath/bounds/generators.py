@@ -151,7 +151,10 @@ class _Sweep:
         spread, dtype = np.abs(slope) * held.spread, self._dtype(index)
         lost = rounding.underflow(dtype) * (held.spread + sum(self.widths) * (1 + np.abs(slope)))
         rest.radius[:] += rounding.gamma(0, dtype) * spread + np.where(slope == 0, 0, 2 * lost)
-        harmless = np.maximum(_LOOSE * spread, _NEGLIGIBLE * np.median(held.rest.magnitude))
+        usual = spread.sum() / max(1, np.count_nonzero(spread))
+        harmless = np.maximum(
+            _LOOSE * np.maximum(spread, usual), _NEGLIGIBLE * np.median(held.rest.magnitude)
+        )
         # A remainder grows as intervals do, by a large factor in each layer. A generator does not.
         is_new = (high > low)[0] | (slope != 0) & (rest.radius[0] > harmless)
         return self._extended(index, held, rest, slope, is_new)
@@ -163,7 +166,7 @@ class _Sweep:
         dtype, earlier = self._dtype(index), list(self.widths)
         lengths, factor = rounding.cast_up(rest.radius[0], dtype), slope.astype(dtype)
         born = self._dealt_out(index, np.flatnonzero(is_new), held.home)
-        source = self.graph.nodes[index].sources[0] if index else None
+        source = next(iter(self.graph.nodes[index].sources), None)
 
         def push(block: int) -> Patch:
             new, first = born.get(block, np.zeros(0, int)), 0
@@ -182,11 +185,16 @@ class _Sweep:
         return self._made(rest, held.patches.keys() | born.keys(), push)
 
     def _dealt_out(self, index: int, neurons: np.ndarray, home: np.ndarray) -> dict[int, Any]:
-        """By block, the neurons whose generators join it. Those with no home form new blocks."""
-        homeless, blocks = neurons[home[neurons] < 0], home[neurons]
-        born = {
-            block: neurons[blocks == block] for block in np.unique(blocks[blocks >= 0]).tolist()
-        }
+        """By block, the neurons whose generators join it.
+
+        Those without a home form new blocks. So do those that would crowd theirs, as a new block
+        starts as a small patch.
+        """
+        blocks = home[neurons]
+        crowds = np.bincount(blocks + 1)[blocks + 1]
+        joins = (blocks >= 0) & (crowds < _BLOCK)
+        born = {block: neurons[blocks == block] for block in np.unique(blocks[joins]).tolist()}
+        homeless = neurons[~joins]
         if len(homeless):
             homeless = homeless[np.argsort(self._places(index)[homeless], kind="stable")]
         for start in range(0, len(homeless), _BLOCK):
@@ -248,7 +256,9 @@ def _first_in_float32(graph: Graph, region: Box) -> int:
     looseness = [i.sum() / np.abs(p).sum() for i, p in zip(intervals, probes, strict=True)]
     for index in range(graph.output, 0, -1):
         if isinstance(node := graph.nodes[index], Linear) and node.terms:
-            error = rounding.model_gamma(min(RUN, max(op.terms for _, op in node.terms)), np.float32)
+            error = rounding.model_gamma(
+                min(RUN, max(op.terms for _, op in node.terms)), np.float32
+            )
             growth = max(looseness[index:]) / min(looseness[source] for source in node.sources)
             if not error * growth < _FLOAT32_GROWTH:
                 return index + 1

@@ -61,6 +61,11 @@ class Step:
     limits: Limits
     takes_turns: bool = False  # with its neighbours that do, as the scheduler decides
 
+    def admits(self, task: Task) -> bool:
+        if not self.limits.admit(task.problem):
+            return False
+        return not self.limits.if_suited or self.suitability(task) > 0
+
     def suitability(self, task: Task) -> float:
         return getattr(self.stage, "suitability", lambda task: 1.0)(task)
 

@@ -33,7 +33,7 @@ def run_chain(
     if task.decided:
         return Result("unsat", reason=VACUOUS)
     run, start = _Run(task, steps, progress or (lambda name, news: None), interim), time.monotonic()
-    admitted = (step for step in steps if step.limits.admit(task.problem))
+    admitted = (step for step in steps if step.admits(task))
     for takes_turns, group in itertools.groupby(admitted, lambda step: step.takes_turns):
         if not takes_turns:
             run.in_order(group)
@@ -63,7 +63,7 @@ class _Run:
 
     def in_order(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            if not self.is_over and (not step.limits.if_suited or step.suitability(self.task)):
+            if not self.is_over:
                 self.turn(step, step.limits.allot(self.task.overall))
                 self.end_reports()
 

@@ -34,6 +34,8 @@ _LOAN = 16  # how many times its credit a stage may take, in order to run to its
 _UNTRIED_PACE = 0.5
 _IDLE_PACE = 0.1  # is added to every pace, as progress can come late and all at once
 _NEARLY_DONE = 0.9  # a search with such a pace gets a second turn at once
+_LONG_TURN = 1.5  # seconds; a longer one is worth interrupting for a look at its pace
+_STALLED = 0.1  # of the pace that earned the turn
 _LAST_SECONDS = 0.5  # the least that is still given to attacks, once no proof can be expected
 
 
@@ -113,10 +115,10 @@ def share_time(
             if not entrant.spent and seconds >= _LONG_ROUND * max(first_round / 2, shortest):
                 entrant.credit = max(entrant.credit, shortest)
             if entrant.credit >= shortest and not budget.expired():
-                turn = entrant.credit
-                _take_turn(task, entrant, turn, budget, run)
-                if entrant.has("resumes") and entrant.pace > _NEARLY_DONE and not task.decided:
-                    _take_turn(task, entrant, turn, budget, run)
+                version = task.knowledge.version
+                _spend_credit(task, entrant, budget, run)
+                if task.knowledge.version != version:
+                    _refresh_searches(entrants, entrant.pace, seconds)
             if task.decided:
                 return
         # Towards the end rounds get shorter again, so that no stage has all the time that is left.
@@ -134,6 +136,29 @@ def _admitted(task: Task, steps: Sequence[Step], first_round: float) -> list[_En
     return entrants
 
 
+def _refresh_searches(entrants: Sequence[_Entrant], gain: float, seconds: float) -> None:
+    """A search that had stalled may succeed on bounds that are better by `gain`, and soon."""
+    for entrant in entrants:
+        if entrant.has("resumes") and not entrant.has("only_attacks") and gain > entrant.pace:
+            entrant.pace = gain
+            entrant.credit = max(entrant.credit, 0) + seconds * entrant.weight / _FRESH_START
+
+
+def _spend_credit(
+    task: Task, entrant: _Entrant, budget: Budget, run: Callable[[Step, Budget], None]
+) -> None:
+    """A stage that resumes loses its turn once it stalls, and goes on if it is nearly done."""
+    seconds, earlier_pace = entrant.credit, entrant.pace
+    if entrant.has("resumes") and seconds > _LONG_TURN:
+        _take_turn(task, entrant, seconds / 3, budget, run)
+        if task.decided or entrant.credit <= 0 or entrant.pace < _STALLED * earlier_pace:
+            entrant.credit = min(entrant.credit, 0.0)
+            return
+    _take_turn(task, entrant, entrant.credit, budget, run)
+    if entrant.has("resumes") and entrant.pace > _NEARLY_DONE and not task.decided:
+        _take_turn(task, entrant, seconds, budget, run)
+
+
 def _take_turn(
     task: Task,
     entrant: _Entrant,
@@ -141,7 +166,8 @@ def _take_turn(
     budget: Budget,
     run: Callable[[Step, Budget], None],
 ) -> None:
-    if entrant.has("runs_to_its_end"):
+    # With many boxes, each one that is done counts.
+    if entrant.has("runs_to_its_end") and len(task.problem.disjuncts.lower) == 1:
         seconds = max(seconds, min(_LOAN * seconds, budget.remaining() / 2))
     turn = budget.within(min(seconds, entrant.step.limits.seconds - entrant.spent))
     start, before, task.pace = time.monotonic(), _Standing.of(task), None

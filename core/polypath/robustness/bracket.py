@@ -149,8 +149,8 @@ class Bracket:
 
     def _admitted(self, steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
         """The steps that suit the question, and the first domain among them, if there is one."""
-        problem = self.question(np.arange(self.rivals), 0, self.size(1))
-        steps = [step for step in steps if step.limits.admit(problem)]
+        task = Task(self.question(np.arange(self.rivals), 0, self.size(1)), Budget())
+        steps = [step for step in steps if step.admits(task)]
         return steps, [step for step in steps if isinstance(step.stage, DomainStage)][:1]
 
     def begin(self, steps: Sequence[Step], budget: Budget) -> None:

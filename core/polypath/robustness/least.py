@@ -60,7 +60,7 @@ def least_outputs(
     Domains give bounds outright. Other stages only answer questions, so they are asked many.
     """
     search = _Tightening(graph, region, cheap, budget, keep)
-    steps = [step for step in steps if step.limits.admit(search.task.problem)]
+    steps = [step for step in steps if step.admits(search.task)]
     domains = [step for step in steps if isinstance(step.stage, DomainStage)]
     for domain in domains:
         search.run_domain(domain)
