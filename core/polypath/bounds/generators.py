@@ -24,7 +24,8 @@ from polypath.machine.budget import Budget
 _BLOCK = 192  # generators that start together; fewer are more local, but slower in BLAS
 _LOOSE = 0.01  # of a neuron's width: a remainder beyond this becomes a generator
 _NEGLIGIBLE = 1e-8  # of the usual value in its layer: unless it is below this
-_HEADROOM = 4  # times the patches' size may be needed in the next step
+_MOST_BYTES = 4 << 30  # of all patches; with more, each step would take too long as well
+_SAMPLE = 16  # patches from which the size of all is estimated
 # Times a neuron's width: how far rounding in float32 may be estimated to grow. The estimate is some
 # hundred times too high, as it leaves out that new generators widen the neurons too.
 _FLOAT32_GROWTH = 30
@@ -85,10 +86,6 @@ class _Sweep:
         return relaxed.bounds[target].meet(self.held[target].bounds())
 
     def _step(self, relaxed: Relaxed, index: int) -> None:
-        patches = [patch for held in self.held.values() for patch in held.patches.values()]
-        if _HEADROOM * sum(patch.matrix.nbytes for patch in patches) > self.budget.memory:
-            self.held = {source: held.boxed() for source, held in self.held.items()}
-        del patches  # each is to be freed as soon as it is used up
         node = self.graph.nodes[index]
         if isinstance(node, Linear):
             self.held[index] = self._through_linear(relaxed, index, node)
@@ -108,10 +105,13 @@ class _Sweep:
 
     def _through_linear(self, relaxed: Relaxed, index: int, node: Linear) -> _Zonotope:
         dtype, is_wanted = self._dtype(index), ~self._is_dead(relaxed, index)
+        if self._outgrows_memory(node, is_wanted, dtype):
+            self.held = {source: held.boxed() for source, held in self.held.items()}
         sources = {source: self.held[source] for source in node.sources}
         operators = [
             (source, PatchOperator(operator, is_wanted, sources[source].spread != 0, dtype))
             for source, operator in node.terms
+            if sources[source].patches
         ]
         # Rounding a sum of generators costs as much as a wider remainder in its sources would.
         relative = rounding.model_gamma(sum(op.roundings + 1 for _, op in operators), dtype)
@@ -133,6 +133,19 @@ class _Sweep:
             return added(parts, node.size)
 
         return self._made(rest, {b for held in sources.values() for b in held.patches}, push)
+
+    def _outgrows_memory(self, node: Linear, is_wanted: np.ndarray, dtype: Any) -> bool:
+        """Whether the node's patches would not fit beside the others, judged by a few of them."""
+        room = min(self.budget.memory // 2, _MOST_BYTES)
+        room -= sum(p.matrix.nbytes for held in self.held.values() for p in held.patches.values())
+        if (needed := node.size * sum(self.widths)) * np.dtype(dtype).itemsize > room:
+            needed = 0
+            for source, operator in node.terms:
+                patches = list(self.held[source].patches.values())
+                for patch in (sample := patches[:: 1 + len(patches) // _SAMPLE]):
+                    reached = is_wanted[operator.T.support(patch.neurons)].sum()
+                    needed += reached * patch.matrix.shape[1] * len(patches) // len(sample)
+        return needed * np.dtype(dtype).itemsize > room
 
     def _is_dead(self, relaxed: Relaxed, index: int) -> np.ndarray:
         """(neurons,) those that only ReLUs read, and that are never positive."""
@@ -156,7 +169,8 @@ class _Sweep:
             _LOOSE * np.maximum(spread, usual), _NEGLIGIBLE * np.median(held.rest.magnitude)
         )
         # A remainder grows as intervals do, by a large factor in each layer. A generator does not.
-        is_new = (high > low)[0] | (slope != 0) & (rest.radius[0] > harmless)
+        has_gap = (high - low)[0] > _LOOSE**2 * usual
+        is_new = has_gap | ((slope != 0) & (rest.radius[0] > harmless))
         return self._extended(index, held, rest, slope, is_new)
 
     def _extended(
