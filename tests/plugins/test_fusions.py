@@ -6,6 +6,7 @@ import pytest
 from polypath import InputError
 from polypath.model import runtime
 from polypath.testing import check_lowering
+from polypath_plugins.lowerings import windows
 from support import model, node, query2
 
 LONG = 4096
@@ -171,6 +172,6 @@ def test_a_runtime_that_drops_the_zeros_before_a_max_pool(files, monkeypatch, el
     options = {"chain": "interval,multipath,exact"}
     if not runtime.drops_zeros_before("MaxPool"):
         assert files.verify(text, padded_pool(), **options).verdict == "unsat"
-    monkeypatch.setattr(runtime, "drops_zeros_before", lambda pooling: True)
+    monkeypatch.setattr(windows, "drops_zeros_before", lambda pooling: True)
     assert files.verify(text, padded_pool(), **options).verdict != "unsat"
     assert files.verify(text, padded_pool(node("Relu", "X", "r")), **options).verdict == "unsat"
