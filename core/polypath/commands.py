@@ -14,6 +14,7 @@ from polypath.cli.options import (
     Report,
     Shape,
     White,
+    amount,
     numbers,
 )
 from polypath.cli.progress import Counter
@@ -38,6 +39,7 @@ __all__ = [
     "Report",
     "Shape",
     "White",
+    "amount",
     "blaming",
     "locked",
     "machine_budget",

@@ -19,6 +19,7 @@ from polypath.commands import (
     Lost,
     Report,
     White,
+    amount,
     locked,
     machine_budget,
     numbers,
@@ -49,7 +50,9 @@ def harden(
     audit: Annotated[
         int, typer.Option(metavar="N", min=0, help="Inputs to attack and prove.")
     ] = 100,
-    epsilon: Annotated[float, typer.Option(metavar="E", help="The audit's Linf radius.")] = 0.03,
+    epsilon: Annotated[
+        float, typer.Option(metavar="E", parser=amount, help="The audit's Linf radius.")
+    ] = 0.03,
     holdout: Holdout = 0.2,
     seed: Seed = 0,
     cores: Cores = None,

@@ -18,6 +18,7 @@ from polypath.commands import (
     Limit,
     Report,
     White,
+    amount,
     blaming,
     new_folder,
 )
@@ -236,7 +237,9 @@ def fidelity(
     plain: Annotated[Path, typer.Argument(metavar="PLAIN.onnx")],
     marked: Annotated[Path, typer.Argument(metavar="MARKED.onnx")],
     inputs: Inputs,
-    epsilon: Annotated[float, typer.Option(metavar="E", min=0, help="The Linf radius.")] = 0.01,
+    epsilon: Annotated[
+        float, typer.Option(metavar="E", parser=amount, help="The Linf radius.")
+    ] = 0.01,
     clip: Clip = None,
     white: White = None,
     header: Header = None,
@@ -251,8 +254,8 @@ def fidelity(
     from polypath.report import Table, number
     from polypath_plugins.training.fidelity import bound_difference
 
-    if not math.isfinite(epsilon):
-        raise InputError("--epsilon", "expected a finite number")
+    if not 0 <= epsilon < math.inf:
+        raise InputError("--epsilon", "expected a finite number that is not negative")
     (first, dataset), (second, _) = load_classifiers(
         [plain, marked], inputs, clip=clip, limit=limit, white=white, header=header
     )
