@@ -217,8 +217,8 @@ FAULTS = [
     Fault(
         "no error term for generators",
         CORE + "bounds/generators.py",
-        "relative * held.spread +",
-        "",
+        "lost = relative * held.spread +",
+        "lost =",
         "test_generators",
     ),
     Fault(
@@ -276,9 +276,10 @@ FAULTS = [
 def catches(fault: Fault) -> str:
     """The first test that fails."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("core", "plugins", "specs", "tests", "vnnlib_benchmarks"):
+        for name in ("core", "plugins", "specs", "tests", "vnnlib_benchmarks", "docs"):
             shutil.copytree(ROOT / name, Path(folder, name))
-        shutil.copy(ROOT / "pyproject.toml", folder)
+        for file in (ROOT / "pyproject.toml", *ROOT.glob("*.md")):
+            shutil.copy(file, folder)
         path = Path(folder, fault.file)
         if fault.right not in (text := path.read_text("utf-8")):
             raise SystemExit(f"{fault.file} no longer holds {fault.right!r}")
@@ -292,6 +293,8 @@ def catches(fault: Fault) -> str:
             capture_output=True,
             text=True,
         )
+    if done.returncode > 1 or "during collection" in done.stdout:
+        raise SystemExit(f"the tests did not run:\n{done.stdout}")
     failed = [line.split()[1] for line in done.stdout.splitlines() if line.startswith("FAILED")]
     return failed[0].partition("[")[0] if failed else ""
 
@@ -300,5 +303,5 @@ if __name__ == "__main__":
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         caught = list(pool.map(catches, FAULTS))
     for fault, test in zip(FAULTS, caught, strict=True):
-        print(f"{fault.name:<38}{test or 'NOT CAUGHT'}")
+        print(f"{fault.name:<48}{test or 'NOT CAUGHT'}")
     sys.exit(not all(caught))

@@ -95,16 +95,21 @@ def test_it_is_as_tight_as_parallel_lines_substituted_back(files, small_blocks, 
 def test_rounding_in_float32_is_counted(monkeypatch):
     """On linear layers the true range is known exactly, and nothing else hides the error."""
     monkeypatch.setattr(generators, "_FLOAT32_GROWTH", np.inf)
-    first, second = np.random.default_rng(0).normal(size=(2, 30, 30))
-    zeros, ones = np.zeros(30), np.ones((1, 30))
-    layers = [Linear(((k, Dense(w)),), zeros, zeros) for k, w in enumerate((first, second))]
+    a, b, change = np.random.default_rng(0).choice([-1.0, 1.0], (3, 30, 30))
+    # The two halves cancel exactly, but for a difference that float32 cannot see.
+    first, second = np.vstack([a, a + 1e-9 * change]), np.hstack([b, -b])
+    radius = np.full((1, 30), 1 - 1e-9)  # it rounds up to 1
+    layers = [
+        Linear(((k, Dense(w)),), np.zeros(len(w)), np.zeros(len(w)))
+        for k, w in enumerate((first, second))
+    ]
     graph = Graph([Input(30), *layers])
-    lower, upper = push_generators(graph, Box(-ones, ones), {}, Budget()).bounds[2]
+    lower, upper = push_generators(graph, Box(-radius, radius), {}, Budget()).bounds[2]
     exact = np.vectorize(Fraction, otypes=[object])
-    reach = np.abs(exact(second) @ exact(first)).sum(1)
+    reach = np.abs(exact(second) @ exact(first)) @ exact(radius[0])
     assert (exact(lower[0]) <= -reach).all()
     assert (exact(upper[0]) >= reach).all()
-    assert (upper[0] < 1.001 * reach).all()
+    assert (upper[0] < 0.1).all()  # intervals give 1,800
 
 
 def test_the_default_takes_it_on_a_large_network_only(files, monkeypatch):
