@@ -4,12 +4,14 @@ from polypath.engine.evidence import (
     ByBounds,
     ByDuals,
     BySearch,
+    BySubtask,
     Evidence,
     InRationals,
     Lemma,
     Trusted,
 )
 from polypath.engine.problem import Problem, Proposals, Row
+from polypath.engine.result import Variable
 from polypath.engine.task import Declined, Stage, Task
 from polypath.machine.budget import Budget, OutOfTime
 from polypath_specs import Disjuncts
@@ -19,6 +21,7 @@ __all__ = [
     "ByBounds",
     "ByDuals",
     "BySearch",
+    "BySubtask",
     "Declined",
     "Disjuncts",
     "Evidence",
@@ -31,4 +34,5 @@ __all__ = [
     "Stage",
     "Task",
     "Trusted",
+    "Variable",
 ]

@@ -40,6 +40,7 @@ def polypath_stages() -> dict[str, str]:
             "input-split": "branch.input_split:InputSplit",
             "hidden-split": "branch.hidden_split:HiddenSplit",
             "neuron-split": "branch.neuron_split:NeuronSplit",
+            "two-level": "branch.two_level:TwoLevel",
         }
     )
 

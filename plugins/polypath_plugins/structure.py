@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from polypath.bounds import is_large
 from polypath.task import Task
 
 _EVEN_INPUTS = 24  # that matter, at which splitting inputs and splitting neurons suit equally
@@ -18,14 +19,36 @@ def input_split_suitability(task: Task) -> float:
     return task.memory["input suitability"]
 
 
-def neuron_split_suitability(task: Task) -> float:
+def _neuron_suitability(task: Task) -> float:
     """The rest, and some even where inputs are few, as neurons may be fewer still."""
     return max(1 - input_split_suitability(task), _LEAST_FOR_NEURONS)
 
 
+def neuron_split_suitability(task: Task) -> float:
+    return 0.0 if two_level_suitability(task) else _neuron_suitability(task)
+
+
+def two_level_suitability(task: Task) -> float:
+    """It takes the place of `neuron-split` on a large network of ReLUs."""
+    if task.problem.ball or not task.graph.is_piecewise_linear or not is_large_here(task):
+        return 0.0
+    return _neuron_suitability(task)
+
+
+def is_large_here(task: Task) -> bool:
+    """By the bounds that are known on the first open box."""
+    boxes = task.problem.disjuncts.box[task.open[:1]]
+    return bool(len(boxes)) and is_large(task.graph, task.known(boxes))
+
+
 def tightening_suitability(task: Task) -> float:
     """Better bounds on hidden neurons serve the splitting of neurons. The first layer has them."""
-    return neuron_split_suitability(task) if len(task.graph.activations) > 1 else 0.0
+    return _neuron_suitability(task) if len(task.graph.activations) > 1 else 0.0
+
+
+def hidden_split_suitability(task: Task) -> float:
+    """A large network has too many unstable neurons to give each a search."""
+    return 0.0 if is_large_here(task) else tightening_suitability(task)
 
 
 def inputs_that_matter(task: Task) -> float:

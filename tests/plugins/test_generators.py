@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polypath
-from polypath.bounds import Batch, Box, generators, push_generators
+from polypath.bounds import Batch, Box, blocks, generators, push_generators
 from polypath.graph import Dense, Graph, Linear, patches
 from polypath.graph.nodes import Input
 from polypath.machine.budget import Budget
@@ -53,7 +53,7 @@ def around(seed, radius):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(generators, "_BLOCK", 16)
+    monkeypatch.setattr(blocks, "_BLOCK", 16)
     monkeypatch.setattr(patches, "RUN", 20)
 
 

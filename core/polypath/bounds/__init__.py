@@ -2,8 +2,9 @@
 
 from polypath.bounds.backward import linear_bounds, path_alphas, substitute, substitute_neurons
 from polypath.bounds.ball import Ball
-from polypath.bounds.condense import Condensed, condense
+from polypath.bounds.condense import Condensed, condense, is_large
 from polypath.bounds.domain import Batch, Domain, Estimate, Forms, checked_bound
+from polypath.bounds.fixed_lines import FixedLines, fix_lines
 from polypath.bounds.forward import propagate
 from polypath.bounds.generators import push_generators
 from polypath.bounds.lagrangian import (
@@ -31,6 +32,7 @@ __all__ = [
     "Condensed",
     "Domain",
     "Estimate",
+    "FixedLines",
     "Forms",
     "Interval",
     "Lagrangian",
@@ -40,7 +42,9 @@ __all__ = [
     "checked_bound",
     "condense",
     "conjunction",
+    "fix_lines",
     "guide_form",
+    "is_large",
     "join_bounds",
     "linear_bounds",
     "lower_bounds",

@@ -31,7 +31,7 @@ def interval_form(lower: np.ndarray, upper: np.ndarray) -> Form:
 
 def through_linear(node: Linear, forms: dict[int, Form], terms: int) -> Form:
     affines, radii, magnitudes = ({i: form[k] for i, form in forms.items()} for k in range(3))
-    magnitude, error = node.size_and_error(magnitudes, terms)
+    magnitude, error = node.size_and_error(magnitudes, terms, forward_only=True)
     affine = node.combine(affines)
     affine[0] += node.bias
     radius = node.combine(radii, absolute=True)

@@ -3,20 +3,27 @@
 Dead neurons drop out everywhere. Beyond a cut, active ReLUs are linear and fold away too, so that
 each remaining layer is a dense function of the layers before it. That is the shape BLAS likes best,
 but it grows with the square of the unstable neurons, so the cut goes where the cost is least.
+
+A large network is folded whole by a forward pass, which keeps only the weights between neighbours.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.bounds.backward import substitute_neurons
+from polypath.bounds.fold_backward import Neurons, fold_backward
+from polypath.bounds.fold_forward import fold_forward
 from polypath.bounds.forward import propagate
-from polypath.bounds.region import Bounds, Box, Interval
+from polypath.bounds.region import Bounds, Box, taken_bounds
 from polypath.bounds.relaxed import Relaxed, require_proof
-from polypath.graph import Activation, Dense, Graph, Linear, Node, Sparse
+from polypath.graph import Graph, Linear
 from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
+from polypath.graph.tiled import Tiled
 from polypath.machine.budget import Budget
+
+_LARGE = 1 << 37  # multiply-adds to take every unstable neuron through the network
+_STILL_GOOD = 0.6  # the share of a folded network's neurons that must still be unstable
 
 
 @dataclass(frozen=True)
@@ -50,29 +57,83 @@ class Condensed:
         return result
 
 
-def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed:
-    """`relaxed` has one region."""
+def is_large(graph: Graph, bounds: Bounds) -> bool:
+    """Whether a walk for each unstable neuron would take seconds. `bounds` are of one region."""
+    activations = graph.activations.values()
+    if _count_neurons(graph) * sum(graph.costs) < _LARGE:
+        return False
+    if any(node.function.arity > 1 or node.source not in bounds for node in activations):
+        return False
+    return _count_unstable(graph, bounds) * sum(graph.costs) >= _LARGE
+
+
+def condense(
+    relaxed: Relaxed, outputs: np.ndarray, budget: Budget, earlier: Condensed | None = None
+) -> Condensed:
+    """`relaxed` has one region. `earlier` may be the result for it on looser bounds."""
     require_proof(relaxed)
-    pruned, origin = relaxed.cone(relaxed.graph.output, outputs)
-    graph = pruned.graph
-    unstable = {
-        index: np.flatnonzero(node.function.unstable(*pruned.bounds[node.source])[0])
+    graph, region = relaxed.graph, relaxed.region
+    if _is_folded(graph) or not _has_finite_errors(relaxed):
+        return _by_walks(relaxed, outputs, budget, may_fold=not _is_folded(graph))
+    if earlier and _is_folded(earlier.graph):  # folding it again would take seconds
+        bounds = taken_bounds(relaxed.bounds, earlier.origin)
+        bounds = {node: ends.meet(bounds.get(node)) for node, ends in earlier.bounds.items()}
+        if _count_unstable(earlier.graph, bounds) > _STILL_GOOD * _count_neurons(earlier.graph):
+            return replace(earlier, bounds=bounds)
+    if not is_large(graph, relaxed.bounds):
+        return _by_walks(relaxed, outputs, budget, may_fold=True)
+    if folded := fold_forward(relaxed, outputs, budget):
+        graph, origin = folded
+        return Condensed(
+            graph, region, taken_bounds(relaxed.bounds, origin), origin, region.middle[0]
+        )
+    return _by_walks(relaxed, outputs, budget, may_fold=False)
+
+
+def _is_folded(graph: Graph) -> bool:
+    """By a forward pass. Folding it by walks would fill in its zeros."""
+    layers = (node for node in graph.nodes if isinstance(node, Linear))
+    return any(isinstance(operator, Tiled) for layer in layers for _, operator in layer.terms)
+
+
+def _count_neurons(graph: Graph) -> int:
+    return sum(node.size for node in graph.activations.values())
+
+
+def _count_unstable(graph: Graph, bounds: Bounds) -> int:
+    return sum(map(len, _unstable(graph, bounds).values()))
+
+
+def _has_finite_errors(relaxed: Relaxed) -> bool:
+    """An infinite error would stay in a folded layer, even for a part of the region without it."""
+    return all(np.isfinite(error).all() for error in relaxed.errors)
+
+
+def _unstable(graph: Graph, bounds: Bounds) -> Neurons:
+    return {
+        index: np.flatnonzero(node.function.unstable(*bounds[node.source])[0])
         if node.function.has_phases
         else np.arange(node.size)
         for index, node in graph.activations.items()
     }
+
+
+def _by_walks(relaxed: Relaxed, outputs: np.ndarray, budget: Budget, may_fold: bool) -> Condensed:
+    pruned, origin = relaxed.cone(relaxed.graph.output, outputs)
+    graph, region, bounds = pruned.graph, pruned.region, pruned.bounds
+    unstable = _unstable(graph, bounds)
     cut = min([0, *graph.activations, graph.output], key=lambda cut: _cost(graph, cut, unstable))
-    bounds = pruned.bounds
-    # An infinite error would stay in a folded layer, even for a part of the region that has none.
-    if cut < graph.output and all(np.isfinite(error).all() for error in pruned.errors):
-        graph, layers = _fold(pruned, cut, unstable, budget)
-        bounds = {index: value for index, value in bounds.items() if index <= cut}
-        for new, (old, neurons) in layers.items():
-            bounds[new] = Interval(*(end[:, neurons] for end in pruned.bounds[old]))
+    if may_fold and cut < graph.output and _has_finite_errors(pruned):
+        is_on = {
+            index: bounds[node.source].upper[0, : node.size] > 0
+            for index, node in graph.activations.items()
+        }
+        every = np.arange(graph.outputs)
+        graph, layers = fold_backward(pruned, cut, unstable, is_on, every, budget)
+        bounds = {n: ends for n, ends in bounds.items() if n <= cut} | taken_bounds(bounds, layers)
         origin = origin | {
             new: (origin[old][0], origin[old][1][kept]) for new, (old, kept) in layers.items()
         }
-    region = pruned.region
     if missing := set(graph.bounded) - bounds.keys():
         cheap = propagate(graph, region, bounds).bounds
         bounds = bounds | {node: cheap[node] for node in missing}
@@ -81,7 +142,7 @@ def condense(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed
     return Condensed(graph, region, bounds, origin, relaxed.region.middle[0])
 
 
-def _cost(graph: Graph, cut: int, unstable: dict[int, np.ndarray]) -> float:
+def _cost(graph: Graph, cut: int, unstable: Neurons) -> float:
     later = graph.nodes[cut + 1 :]
     width = sum(graph.nodes[s].size for s in {s for n in later for s in n.sources if s <= cut})
     total = sum(graph.costs[: cut + 1])
@@ -90,77 +151,3 @@ def _cost(graph: Graph, cut: int, unstable: dict[int, np.ndarray]) -> float:
             total += (count + 10) * width + NEURON_COST * count
             width += len(unstable[index])
     return total + (cut < graph.output) * (graph.outputs + 10) * width
-
-
-def _fold(
-    relaxed: Relaxed, cut: int, unstable: dict[int, np.ndarray], budget: Budget
-) -> tuple[Graph, Origin]:
-    graph = relaxed.graph
-    # To walk as if the unstable neurons were inputs, treat them as dead and note what reaches them.
-    frozen = replace(relaxed, relaxations={})
-    for index, node in graph.activations.items():
-        active = np.ones((1, node.size))
-        if node.function.has_phases:
-            active *= relaxed.bounds[node.source].upper > 0
-        active[:, unstable[index]] = 0
-        frozen.relaxations[index] = _Passing(active, node.function.arity)  # type: ignore[assignment]
-    nodes: list[Node] = list(graph.nodes[: cut + 1])
-    layers: Origin = {}
-    numbers: dict[int, int] = {}  # of the activations that are left
-
-    def add_layer(target: int, neurons: np.ndarray) -> int:
-        if target <= cut:  # its activation lies beyond the cut
-            size = graph.nodes[target].size
-            zeros = np.zeros(len(neurons))
-            nodes.append(Linear(((target, Sparse.gather(neurons, size)),), zeros, zeros))
-        else:
-            nodes.append(_layer(frozen, target, neurons, cut, numbers, unstable, budget))
-        layers[len(nodes) - 1] = target, neurons
-        return len(nodes) - 1
-
-    for index, node in graph.activations.items():
-        if index > cut and len(neurons := unstable[index]):
-            operands = np.concatenate([neurons + k * node.size for k in range(node.function.arity)])
-            nodes.append(Activation(add_layer(node.source, operands), node.function, len(neurons)))
-            numbers[index] = len(nodes) - 1
-    add_layer(graph.output, np.arange(graph.outputs))
-    return Graph(nodes), layers
-
-
-@dataclass(frozen=True)
-class _Passing:
-    """Stands in for a relaxation: active neurons pass their coefficients on, exactly."""
-
-    active: np.ndarray
-    arity: int
-
-    def backward(self, a: np.ndarray, alpha: None) -> tuple[np.ndarray, float]:
-        return np.tile(a * self.active, self.arity), 0.0
-
-
-def _layer(
-    frozen: Relaxed,
-    target: int,
-    neurons: np.ndarray,
-    cut: int,
-    numbers: dict[int, int],
-    unstable: dict[int, np.ndarray],
-    budget: Budget,
-) -> Linear:
-    alphas = dict.fromkeys(frozen.relaxations)
-
-    def rows(part: np.ndarray) -> tuple[dict[int, np.ndarray], np.ndarray, np.ndarray]:
-        budget.check()
-        tape: dict[int, np.ndarray] = {}
-        walk = substitute_neurons(frozen, target, part, np.ones(1), alphas, tape=tape, stop=cut)  # type: ignore[arg-type]
-        reached = {numbers[i]: a[:, unstable[i]] for i, a in tape.items() if i in numbers}
-        return walk.coefficients | reached, walk.constant, walk.error
-
-    step = max(1, min(128, (1 << 21) // max(node.size for node in frozen.graph.nodes)))
-    parts = budget.map(rows, [neurons[i : i + step] for i in range(0, len(neurons), step)])
-    blocks, biases, errors = zip(*parts, strict=True)
-    matrices = {source: np.vstack([block[source] for block in blocks]) for source in blocks[0]}
-    terms = tuple((source, Dense(matrix)) for source, matrix in matrices.items() if matrix.any())
-    places = frozen.graph.linear(target).places
-    places = None if places is None else places[neurons]
-    return Linear(terms, np.concatenate(biases), np.concatenate(errors), places=places)

@@ -25,7 +25,6 @@ def propagate(
     """Bound all of `graph.bounded`, following each region's widest `symbols` inputs linearly."""
     relaxed = Relaxed(graph, region)
     forms = {0: _input_form(region, symbols)}
-    last_use = {source: i for i, node in enumerate(graph.nodes) for source in node.sources}
     for index, node in enumerate(graph.nodes):
         relaxed.enter(index)
         if isinstance(node, Linear):
@@ -39,9 +38,8 @@ def propagate(
                 forms[index] = through_band(forms[node.source], *band)
             else:
                 forms[index] = interval_form(*node.function.image(*bounds))
-        for source in node.sources:
-            if source and last_use[source] == index:
-                forms.pop(source, None)
+        for source in graph.last_read_by(index):
+            del forms[source]
     return relaxed
 
 

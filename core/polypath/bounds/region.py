@@ -10,6 +10,7 @@ import numpy as np
 from polypath import rounding
 from polypath.graph import Graph
 from polypath.graph.activations.function import row_dot
+from polypath.graph.cone import Origin
 
 
 class Interval(NamedTuple):
@@ -39,6 +40,15 @@ class Interval(NamedTuple):
 
 
 Bounds = dict[int, Interval]  # by node
+
+
+def taken_bounds(bounds: Bounds, origin: Origin) -> Bounds:
+    """Those of a graph, for the nodes of another that was cut from it."""
+    return {
+        new: Interval(*(end[:, neurons] for end in bounds[old]))
+        for new, (old, neurons) in origin.items()
+        if old in bounds
+    }
 
 
 def join_bounds(graph: Graph, bounds: Bounds) -> Interval:

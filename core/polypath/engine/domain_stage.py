@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polypath.bounds import Batch, Domain, checked_bound
+from polypath.bounds import Batch, Domain, Estimate, checked_bound, is_large
 from polypath.engine.evidence import ByBounds
 from polypath.engine.task import Task
 
@@ -33,7 +33,16 @@ class DomainStage:
             is_needed = np.zeros((len(boxes), task.graph.outputs), bool)
             is_needed[owners[:, None], task.problem.disjuncts.form[disjuncts]] = True
             wanted = np.argsort(~is_needed, 1, kind="stable")[:, : is_needed.sum(1).max()]
-            batch = Batch(task.problem.region(boxes), wanted, task.known(boxes), task.budget)
-            evidence = ByBounds(boxes, checked_bound(self.domain, task.graph, batch))
+            evidence = ByBounds(boxes, self._bound(task, boxes, wanted))
             task.learn(evidence)
             task.close(disjuncts, evidence)
+
+    def _bound(self, task: Task, boxes: np.ndarray, wanted: np.ndarray) -> Estimate:
+        """A large network that has bounds already is far cheaper in its condensed form."""
+        known = task.known(boxes)
+        if len(boxes) > 1 or not known or not is_large(task.graph, known):
+            batch = Batch(task.problem.region(boxes), wanted, known, task.budget)
+            return checked_bound(self.domain, task.graph, batch)
+        small = task.condensed(int(boxes[0]))
+        batch = Batch(small.region, wanted, small.bounds, task.budget)
+        return Estimate(small.expand(checked_bound(self.domain, small.graph, batch).bounds, known))

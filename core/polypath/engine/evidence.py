@@ -91,6 +91,14 @@ class InRationals(_OfOne):
 
 
 @dataclass(frozen=True)
+class BySubtask(_OfOne):
+    """Another problem was refuted, which has a counterexample for each one of the disjunct."""
+
+    problem: Problem
+    shown: Sequence[Evidence] = ()  # what refuted it
+
+
+@dataclass(frozen=True)
 class BySearch(Evidence):
     """A search has no sub-problem left of these disjuncts."""
 

@@ -53,10 +53,7 @@ class Knowledge:
     def condensed(self, problem: Problem, box: int, budget: Budget) -> Condensed:
         known, last = self._bounds.get(box), self._condensed
         if last is None or last[0] is not known or last[1] != box:
-            outputs = np.arange(problem.graph.outputs)
-            last = self._condensed = (
-                known,
-                box,
-                condense(self.relaxed(problem, box), outputs, budget),
-            )
+            outputs, relaxed = np.arange(problem.graph.outputs), self.relaxed(problem, box)
+            earlier = last[2] if last and last[1] == box else None
+            last = self._condensed = known, box, condense(relaxed, outputs, budget, earlier)
         return last[2]

@@ -71,6 +71,7 @@ class Task:
         # of its region that a search has refuted.
         self.margins, self.searched_margins = np.full((2, count), -np.inf)
         self.proved_shares = np.zeros(count)
+        self.visited = 0  # the sub-problems of all searches
         self.pace: float | None = None  # of the running stage, if it knows: see `report_pace`
         self._failures: dict[int, list[float]] = {}  # the violations of points replayed in vain
 

@@ -12,8 +12,10 @@ from polypath.graph.activations.function import Function
 from polypath.graph.operators import COPY_COST, Operator, Sparse
 
 NEURON_COST = 4 * COPY_COST  # the elementwise work on one neuron in one pass, in multiply-adds
+_WORTH_KEEPING = 1 << 15  # neurons; a larger node's error terms cost memory and save little time
 
 Values = Sequence[np.ndarray] | Mapping[int, np.ndarray]  # by node
+_ErrorTerms = tuple[float, np.ndarray, np.ndarray]  # a factor on the products, a constant, |bias|
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,14 @@ class Linear:
             total += part
         return total
 
-    def size_and_error(self, magnitudes: Values, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    def size_and_error(
+        self, magnitudes: Values, nodes: int, forward_only: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A bound on the node's size, and on the error of passing through it in either direction.
 
         `magnitudes` bound the sizes of earlier nodes, and `nodes` how often any is accumulated.
         """
-        if nodes not in self._error_terms:
-            dtype, bias = self.bias.dtype, np.abs(self.bias)
-            fan = sum(operator.fan for _, operator in self.terms) + nodes
-            fixed = rounding.gamma(self.size + fan, dtype) * (bias + self.error) + self.error
-            fixed += fan * rounding.underflow(dtype)
-            self._error_terms[nodes] = rounding.gamma(fan, dtype) + 2 * self.drift, fixed, bias
-        factor, fixed, bias = self._error_terms[nodes]
+        factor, fixed, bias = self._error_terms(nodes, forward_only)
         products = self.combine(magnitudes, absolute=True)
         error = factor * products + fixed
         if self.ceiling < np.inf:
@@ -89,8 +87,21 @@ class Linear:
 
     slack = size_and_error  # the name that plugins of API version 1 may use too
 
+    def _error_terms(self, nodes: int, forward_only: bool) -> _ErrorTerms:
+        if terms := self._known_error_terms.get((nodes, forward_only)):
+            return terms
+        dtype, bias = self.bias.dtype, np.abs(self.bias)
+        fan = sum(operator.fan for _, operator in self.terms) + nodes
+        summed = fan if forward_only else fan + self.size  # a backward walk adds up all the biases
+        fixed = rounding.gamma(summed, dtype) * (bias + self.error) + self.error
+        fixed += fan * rounding.underflow(dtype)
+        terms = rounding.gamma(fan, dtype) + 2 * self.drift, fixed, bias
+        if self.size <= _WORTH_KEEPING:
+            self._known_error_terms[nodes, forward_only] = terms
+        return terms
+
     @cached_property
-    def _error_terms(self) -> dict[int, tuple[float, np.ndarray, np.ndarray]]:
+    def _known_error_terms(self) -> dict[tuple[int, bool], _ErrorTerms]:
         return {}
 
     @cached_property
@@ -100,7 +111,7 @@ class Linear:
         def cast(weights: np.ndarray) -> np.ndarray:
             sizes = np.abs(weights)
             tiny.append(((sizes < rounding.underflow(np.float32)) & (sizes > 0)).any())
-            return weights.astype(np.float32)
+            return weights.astype(np.float32, copy=False)
 
         tiny: list[bool] = []
         terms, bias = tuple((s, op.map(cast)) for s, op in self.terms), self.bias.astype(np.float32)
@@ -159,6 +170,20 @@ class Graph:
         for node in self.activations.values():
             functions.setdefault(node.source, []).append(node.function)
         return functions
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        """For each node, the later ones that read it, in order."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for source in set(node.sources):
+                readers[source].append(index)
+        return readers
+
+    def last_read_by(self, index: int) -> list[int]:
+        """The nodes, other than the input, that a forward pass can forget after this one."""
+        sources = set(self.nodes[index].sources) - {0}
+        return [source for source in sources if self.readers[source][-1] == index]
 
     @property
     def is_piecewise_linear(self) -> bool:

@@ -128,6 +128,7 @@ class Bracket:
             return "unsat"
         task = Task(self.question(rivals, self.size(self.proved), self.size(rung)), budget)
         result = run_chain(task, steps)
+        task.memory.clear()  # what stages keep there refers back to the task, and may be large
         self.cleared[np.delete(rivals, task.open)] = rung
         self.rests_on |= task.rests_on
         self.found(result.witness)

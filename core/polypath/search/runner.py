@@ -69,6 +69,7 @@ class _Watch:
     def __init__(self, task: Task, search: Search, trial: float) -> None:
         self.task, self.search, self.trial = task, search, trial
         self.visited_before, self.next_note = search.visited, time.monotonic() + _NOTE_SECONDS
+        self.visited_by_others = task.visited - search.visited
         self.before = self.latest = self._note(search.remainder())
 
     def going_on(self, left: int, remainder: Callable[[], Remainder]) -> bool:
@@ -108,5 +109,6 @@ class _Watch:
             self._report(len(search))
 
     def _report(self, left: int) -> None:
+        self.task.visited = self.visited_by_others + self.search.visited
         visited = f"{self.search.visited:,} sub-problems"
         self.task.report(f"{visited}, {left:,} open" if left else visited)

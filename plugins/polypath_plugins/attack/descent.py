@@ -82,7 +82,8 @@ class Attack:
             budget.check()
             count = min(batch * cores if done or earlier else batch, self.restarts - done)
             which = self._choose(task, closest, count, random)
-            parts = np.array_split(which, -(-count // batch))
+            is_heavy = count * sum(task.graph.costs) > 4 * _STEP_WORK  # enough for every core
+            parts = np.array_split(which, min(count, max(-(-count // batch), cores * is_heavy)))
             jobs = list(zip(parts, random.spawn(len(parts)), strict=True))
             results = budget.map(lambda job: self._descend(task, *job, offloaded, budget), jobs)
             points, violation = (np.concatenate(arrays) for arrays in zip(*results, strict=True))

@@ -26,7 +26,7 @@ from polypath.task import Budget, ByBounds, Task
 from polypath_plugins.branch.phases import Phases, Splits
 from polypath_plugins.domains.condensing import bounded_condensed
 from polypath_plugins.domains.paths import DeepPoly, is_affine, unstable
-from polypath_plugins.structure import tightening_suitability
+from polypath_plugins.structure import hidden_split_suitability
 
 _ROOT_STEPS = 15
 _ROUND = 192  # leaves that are split at a time
@@ -42,7 +42,7 @@ class HiddenSplit:
     candidates: int = 1
     steps: int = 4
     passes = 2.5  # less goes to the roots alone, which is what `slopes` does
-    suitability = staticmethod(tightening_suitability)
+    suitability = staticmethod(hidden_split_suitability)
 
     def __post_init__(self) -> None:
         require(

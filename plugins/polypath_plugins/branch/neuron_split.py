@@ -69,6 +69,11 @@ class NeuronSplit:
                 del task.memory[key]
 
 
+def is_worth_a_restart(first_margin: float, margin: float) -> bool:
+    """Whether other stages have closed enough of the gap to a proof that a search began with."""
+    return bool(margin > first_margin and not margin < _WORTH_A_RESTART * first_margin)
+
+
 def _consistent(batch: Splits) -> Splits:
     """Crossed bounds leave no counterexample."""
     return batch[~(batch.neuron_lower > batch.neuron_upper).any(1)]
@@ -105,10 +110,8 @@ class _DisjunctSplitter:
         """Whether other stages have improved the bounds by enough to start again from those."""
         if self.version == self.task.knowledge.version:
             return False
-        then, now = (
-            -margins[disjuncts].sum() for margins in (self.first_margins, self.task.margins)
-        )
-        return not now > _WORTH_A_RESTART * then
+        margins = self.first_margins, self.task.margins
+        return is_worth_a_restart(*(margin[disjuncts].sum() for margin in margins))
 
     def roots(self, goals: np.ndarray) -> Splits:
         table, small = self.problem.disjuncts, self.small

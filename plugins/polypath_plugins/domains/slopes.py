@@ -6,11 +6,13 @@ import numpy as np
 
 from polypath.bounds import (
     Batch,
+    Condensed,
     Estimate,
     Interval,
     Relaxed,
     Schedule,
     condense,
+    guide_form,
     lower_bounds,
     objectives,
     optimise,
@@ -22,11 +24,15 @@ from polypath.bounds import (
 from polypath.graph import Graph
 from polypath.options import require
 from polypath.task import Budget
+from polypath_plugins.domains.influence import costliest
 from polypath_plugins.domains.paths import MultiPath, count_symbols, finish, is_affine, unstable
 from polypath_plugins.structure import tightening_suitability
 
 _PATHS = MultiPath.paths
 _LAST_RATE = 0.2  # of the first, after the last step
+_FOCUS_WORK = 1 << 39  # multiply-adds, or some five seconds
+_LEAST_IN_FOCUS = 64  # neurons
+_FOCUS_OUTPUTS = 8  # with the lowest bounds, by which the neurons are ranked
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Slopes:
 
     steps: int = 20
     rate: float = 0.4
+    focus: bool = False  # where all would take long, only the neurons that cost the outputs most
     single_precision = True
     suitability = staticmethod(tightening_suitability)
 
@@ -43,24 +50,44 @@ class Slopes:
 
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         if len(batch.region) > 1 or batch.region.lower.dtype != np.float64:
-            return self._bound(graph, batch)
+            return self._bound(graph, batch, {})
         known = batch.known
         if not known.keys() >= set(graph.bounded):
             known = MultiPath(screen=True).bound(graph, batch).bounds
         small = condense(
             Relaxed.of(graph, batch.region, known), np.arange(graph.outputs), batch.budget
         )
-        estimate = self._bound(
-            small.graph, Batch(small.region, batch.wanted, small.bounds, batch.budget)
-        )
+        batch = Batch(small.region, batch.wanted, small.bounds, batch.budget)
+        estimate = self._bound(small.graph, batch, self._in_focus(small, batch.wanted))
         return Estimate(small.expand(estimate.bounds, known))
 
-    def _bound(self, graph: Graph, batch: Batch) -> Estimate:
+    def _in_focus(self, small: Condensed, wanted: np.ndarray) -> dict[int, np.ndarray]:
+        """By node, (neurons,) which to work on. A node that is not named is worked on whole."""
+        graph, walks = small.graph, 2 * (2 * self.steps + len(_PATHS) + 2)
+        count = max(_LEAST_IN_FOCUS, _FOCUS_WORK // (walks * sum(graph.costs)))
+        if not self.focus or count >= sum(node.size for node in graph.activations.values()):
+            return {}
+        relaxed, tape = small.relaxed(), dict[int, np.ndarray]()
+        lowest = np.argsort(small.bounds[graph.output].lower[0, wanted[0]])[:_FOCUS_OUTPUTS]
+        columns = graph.columns[graph.output].start + wanted[0, lowest]
+        rows = objectives(
+            columns, np.ones(len(lowest), np.int8), start_alphas(relaxed, len(lowest))
+        )
+        guide_form(relaxed.steering(), rows, tape)
+        chosen = {node: np.zeros(graph.nodes[node].size, bool) for node in graph.functions}
+        for index, neurons in costliest(relaxed, tape, count).items():
+            node = graph.activations[index]
+            chosen[node.source].reshape(-1, node.size)[:, neurons] = True
+        return chosen
+
+    def _bound(self, graph: Graph, batch: Batch, in_focus: dict[int, np.ndarray]) -> Estimate:
         def refine(relaxed: Relaxed, node: int) -> Interval:
             if is_affine(graph, node):
                 return relaxed.bounds[node]
-            enough = graph.stable_above(node)
-            return self._tighten(relaxed, node, unstable(relaxed, node), enough, batch.budget)
+            chosen = unstable(relaxed, node)
+            if node in in_focus:
+                chosen &= in_focus[node]
+            return self._tighten(relaxed, node, chosen, graph.stable_above(node), batch.budget)
 
         relaxed = propagate(graph, batch.region, batch.known, count_symbols(batch), refine)
         wanted = np.zeros_like(relaxed.bounds[graph.output].lower, bool)
