@@ -11,7 +11,7 @@ from polypath.graph import Dense, Graph, Linear, patches
 from polypath.graph.nodes import Input
 from polypath.machine.budget import Budget
 from polypath.machine.numerics import numerics
-from polypath_plugins.domains import generators as domain
+from polypath_plugins.domains import large as domain
 from polypath_plugins.domains.paths import FastLin
 from support import model, node, outputs_of, query
 

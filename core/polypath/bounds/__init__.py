@@ -4,9 +4,10 @@ from polypath.bounds.backward import linear_bounds, path_alphas, substitute, sub
 from polypath.bounds.ball import Ball
 from polypath.bounds.condense import Condensed, condense, is_large
 from polypath.bounds.domain import Batch, Domain, Estimate, Forms, checked_bound
+from polypath.bounds.early_stop import substitute_to_cuts
 from polypath.bounds.fixed_lines import FixedLines, fix_lines
 from polypath.bounds.forward import propagate
-from polypath.bounds.generators import push_generators
+from polypath.bounds.generators import generators_fit, push_generators
 from polypath.bounds.lagrangian import (
     Lagrangian,
     conjunction,
@@ -43,6 +44,7 @@ __all__ = [
     "condense",
     "conjunction",
     "fix_lines",
+    "generators_fit",
     "guide_form",
     "is_large",
     "join_bounds",
@@ -61,6 +63,7 @@ __all__ = [
     "start_alphas",
     "substitute",
     "substitute_neurons",
+    "substitute_to_cuts",
     "tighten_neurons",
     "tighten_paths",
 ]

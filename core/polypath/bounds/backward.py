@@ -36,6 +36,18 @@ class Walk(NamedTuple):
         return np.broadcast_to(coefficients, (*shape, inputs)), constant
 
 
+class Line(NamedTuple):
+    """Stands in for a relaxation: one line for each neuron, whatever its coefficient's sign."""
+
+    slope: np.ndarray
+    arity: int = 1
+    offset: np.ndarray | None = None
+
+    def backward(self, a: np.ndarray, alpha: None) -> tuple[np.ndarray, Any]:
+        coefficients = a * self.slope if self.arity == 1 else np.tile(a * self.slope, self.arity)
+        return coefficients, 0.0 if self.offset is None else a @ self.offset
+
+
 def substitute(
     relaxed: RelaxedGraph,
     pending: dict[int, np.ndarray],

@@ -14,12 +14,12 @@ import numpy as np
 from polypath.bounds.fold_backward import Neurons, fold_backward
 from polypath.bounds.fold_forward import fold_forward
 from polypath.bounds.forward import propagate
+from polypath.bounds.generators import generators_fit
 from polypath.bounds.region import Bounds, Box, taken_bounds
 from polypath.bounds.relaxed import Relaxed, require_proof
-from polypath.graph import Graph, Linear
+from polypath.graph import Graph
 from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
-from polypath.graph.tiled import Tiled
 from polypath.machine.budget import Budget
 
 _LARGE = 1 << 37  # multiply-adds to take every unstable neuron through the network
@@ -73,27 +73,21 @@ def condense(
     """`relaxed` has one region. `earlier` may be the result for it on looser bounds."""
     require_proof(relaxed)
     graph, region = relaxed.graph, relaxed.region
-    if _is_folded(graph) or not _has_finite_errors(relaxed):
-        return _by_walks(relaxed, outputs, budget, may_fold=not _is_folded(graph))
-    if earlier and _is_folded(earlier.graph):  # folding it again would take seconds
+    if graph.is_folded or not _has_finite_errors(relaxed):
+        return _by_walks(relaxed, outputs, budget, may_fold=not graph.is_folded)
+    if earlier and earlier.graph.is_folded:  # folding it again would take seconds
         bounds = taken_bounds(relaxed.bounds, earlier.origin)
         bounds = {node: ends.meet(bounds.get(node)) for node, ends in earlier.bounds.items()}
         if _count_unstable(earlier.graph, bounds) > _STILL_GOOD * _count_neurons(earlier.graph):
             return replace(earlier, bounds=bounds)
     if not is_large(graph, relaxed.bounds):
         return _by_walks(relaxed, outputs, budget, may_fold=True)
-    if folded := fold_forward(relaxed, outputs, budget):
+    if generators_fit(graph, region) and (folded := fold_forward(relaxed, outputs, budget)):
         graph, origin = folded
         return Condensed(
             graph, region, taken_bounds(relaxed.bounds, origin), origin, region.middle[0]
         )
     return _by_walks(relaxed, outputs, budget, may_fold=False)
-
-
-def _is_folded(graph: Graph) -> bool:
-    """By a forward pass. Folding it by walks would fill in its zeros."""
-    layers = (node for node in graph.nodes if isinstance(node, Linear))
-    return any(isinstance(operator, Tiled) for layer in layers for _, operator in layer.terms)
 
 
 def _count_neurons(graph: Graph) -> int:

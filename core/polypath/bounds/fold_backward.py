@@ -1,10 +1,10 @@
 """Folding neurons away by backward walks, with a row for each neuron that is kept."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from polypath.bounds.backward import substitute_neurons
+from polypath.bounds.backward import Line, substitute_neurons
 from polypath.bounds.relaxed import Relaxed
 from polypath.graph import Activation, Dense, Graph, Input, Linear, Node, Sparse
 from polypath.graph.cone import Origin
@@ -14,17 +14,6 @@ Neurons = dict[int, np.ndarray]  # by activation
 
 _MOST_ROWS = 128  # in one walk
 _MOST_COEFFICIENTS = 1 << 21  # at one node, in one walk
-
-
-@dataclass(frozen=True)
-class _Line:
-    """Stands in for a relaxation: each neuron passes its coefficient on, times a fixed slope."""
-
-    slope: np.ndarray
-    arity: int
-
-    def backward(self, a: np.ndarray, alpha: None) -> tuple[np.ndarray, float]:
-        return np.tile(a * self.slope, self.arity), 0.0
 
 
 def fold_backward(
@@ -66,7 +55,7 @@ class _Folding:
         for index, node in self.graph.activations.items():
             slope = slopes[index].astype(float)
             slope[kept[index]] = 0
-            self.frozen.relaxations[index] = _Line(slope, node.function.arity)  # type: ignore[assignment]
+            self.frozen.relaxations[index] = Line(slope, node.function.arity)  # type: ignore[assignment]
         inputs = Input(self.graph.inputs + sum(map(len, with_gaps.values())))
         self.nodes: list[Node] = [inputs, *self.graph.nodes[1 : cut + 1]]
         self.layers: Origin = {}

@@ -97,7 +97,7 @@ def fold_forward(
         nodes.append(layer.finished(graph, nodes))
         if activation := graph.activations.get(index):
             nodes.append(Activation(len(nodes) - 1, activation.function, len(layer.neurons)))
-    return Graph(nodes), origin
+    return Graph(nodes, is_folded=True), origin
 
 
 class _Folding(Sweep):

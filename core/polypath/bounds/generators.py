@@ -2,6 +2,8 @@
 
 import contextlib
 
+import numpy as np
+
 from polypath.bounds.affine import interval_form, through_linear
 from polypath.bounds.forward import propagate
 from polypath.bounds.precision import first_in_float32
@@ -9,11 +11,13 @@ from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
 from polypath.bounds.zonotope import LOOSE, Sweep, Zonotope
 from polypath.graph import Activation, Graph, Linear
+from polypath.graph.operators import distinct
 from polypath.machine.budget import Budget, OutOfTime
 
 # Of a neuron's width: how far rounding in float32 may be estimated to grow. The estimate is some
 # hundred times too high, as it leaves out that new generators widen the neurons too.
 _FLOAT32_GROWTH = 60
+_BYTES_A_NEURON = 4  # that a generator reaches: about half are dead, and two nodes are held
 
 
 def push_generators(graph: Graph, region: Box, known: Bounds, budget: Budget) -> Relaxed:
@@ -22,6 +26,23 @@ def push_generators(graph: Graph, region: Box, known: Bounds, budget: Budget) ->
     relaxed = propagate(graph, region, known, refine=sweep.refine)
     relaxed.set_bounds(graph.output, sweep.refine(relaxed, graph.output))
     return relaxed
+
+
+def generators_fit(graph: Graph, region: Box) -> bool:
+    """Whether there is room for those of the free inputs, judged by how far one of them spreads."""
+    free = np.flatnonzero(region.upper[0] > region.lower[0])
+    room = Sweep.most_bytes / _BYTES_A_NEURON / max(1, len(free))
+    if max(node.size for node in graph.nodes) <= room:
+        return True
+    side = np.sqrt(len(free) / 3)  # in an image, this leads away from the edges
+    reached = {0: free[[(len(free) + int(side)) // 2]]}
+    for index, node in enumerate(graph.nodes):
+        if isinstance(node, Linear):
+            parts = [operator.T.support(reached[source]) for source, operator in node.terms]
+            reached[index] = distinct(np.concatenate([np.zeros(0, int), *parts]), node.size)
+        elif isinstance(node, Activation):
+            reached[index] = distinct(reached[node.source] % node.size, node.size)
+    return max(map(len, reached.values())) <= room
 
 
 class _Bounding(Sweep):

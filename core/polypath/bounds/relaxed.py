@@ -7,15 +7,16 @@ takes one.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
 
 from polypath import rounding
 from polypath.bounds.region import Bounds, Box, Interval
-from polypath.graph import Activation, Graph, Linear, Relaxation
+from polypath.graph import Activation, Graph, Input, Linear, Relaxation
 from polypath.graph.cone import Origin, cone
+from polypath.graph.nodes import renumbered
 from polypath.kernels import by_columns, take_columns, take_rows
 
 _as_float32 = partial(by_columns, dtype=np.float32)
@@ -51,7 +52,11 @@ class RelaxedGraph:
     def up_to(self, target: int) -> Self:
         """With this node as the output."""
         relaxations = {index: part for index, part in self.relaxations.items() if index < target}
-        return replace(self, graph=Graph(self.graph.nodes[: target + 1]), relaxations=relaxations)
+        return replace(
+            self,
+            graph=Graph(self.graph.nodes[: target + 1], self.graph.is_folded),
+            relaxations=relaxations,
+        )
 
 
 @dataclass
@@ -114,6 +119,29 @@ class Relaxed(RelaxedGraph):
         """What underflow in the coefficients can cost a whole walk."""
         sizes = np.concatenate(self.magnitudes)
         return 4 * len(sizes) * rounding.underflow(self.dtype) * (sizes.sum() + len(sizes))
+
+    def unstable(self, node: int) -> np.ndarray:
+        """(batch, neurons) those whose bounds are worth improving."""
+        lower, upper = self.bounds[node]
+        functions = self.graph.functions.get(node)
+        if functions is None:  # the output, or a node that is copied into operands
+            return upper - lower > 1e-9 * np.abs(upper)
+        return reduce(np.logical_or, (function.unstable(lower, upper) for function in functions))
+
+    def after(self, cut: int) -> "Relaxed":
+        """The nodes from one of `graph.cuts` on, with its bounds as the region."""
+        if not cut:
+            return self
+        first, numbers = self.graph.activations[cut], range(-cut, len(self.graph.nodes))
+        later = (renumbered(node, numbers) for node in self.graph.nodes[cut + 1 :])
+        return Relaxed(
+            Graph([Input(first.size), *later]),
+            Box(*first.function.image(*self.bounds[first.source])),
+            {index - cut: ends for index, ends in self.bounds.items() if index > cut},
+            {index - cut: lines for index, lines in self.relaxations.items() if index > cut},
+            self.magnitudes[cut:],
+            self.errors[cut:],
+        )
 
     def moved(self, put: Callable[[np.ndarray], np.ndarray]) -> "Relaxed":
         """With all that walks need on a device."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polypath.bounds.backward import path_alphas, substitute_neurons
+from polypath import rounding
+from polypath.bounds.backward import Line, Walk, path_alphas, substitute_neurons
 from polypath.bounds.region import Interval
 from polypath.bounds.relaxed import Relaxed, RelaxedGraph, require_proof
 from polypath.graph.activations.function import Path
@@ -128,3 +129,30 @@ def tighten_paths(
         return path_bounds(part, node, neurons, paths).max(0)
 
     return tighten_neurons(relaxed, target, chosen, bounder, 2 * len(paths), budget)
+
+
+def tighten_in_one_walk(
+    relaxed: Relaxed, target: int, chosen: np.ndarray, budget: Budget
+) -> Interval:
+    """The path "parallel" on one region of a ReLU network, at half the cost.
+
+    Each ReLU becomes the middle of its two lines, with half their distance as an error. So the walk
+    for an upper bound is that for the lower bound.
+    """
+
+    def bounder(part: Relaxed, node: int, neurons: np.ndarray) -> np.ndarray:
+        middles: dict = {}
+        errors = list(part.errors)
+        for index, relaxation in part.relaxations.items():
+            lines = relaxation.lines(relaxation.alpha("parallel"))
+            half = rounding.up(lines.upper_offset[0] / 2)
+            middles[index] = Line(lines.upper_slope[0], offset=half)
+            errors[index] = errors[index] + half * (1 + rounding.gamma(len(half) + len(errors)))
+        part = replace(part, relaxations=middles, errors=errors)
+        walk = substitute_neurons(part, node, neurons, np.ones(1), dict.fromkeys(middles))  # type: ignore[arg-type]
+        negated = Walk({n: -a for n, a in walk.coefficients.items()}, -walk.constant, walk.error)
+        return np.stack(
+            [part.region.minimum(*w.at_input(part, neurons.shape)) for w in (walk, negated)]
+        )
+
+    return tighten_neurons(relaxed, target, chosen, bounder, 1, budget)

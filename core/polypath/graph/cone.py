@@ -44,7 +44,7 @@ def cone(
             nodes.append(Activation(numbers[node.source], node.function, len(rows)))
         else:
             nodes.append(Input(len(rows)))
-    return Graph(nodes), dict(enumerate(kept.items()))
+    return Graph(nodes, graph.is_folded), dict(enumerate(kept.items()))
 
 
 def _needed(

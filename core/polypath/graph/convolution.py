@@ -19,11 +19,14 @@ from polypath.graph.operators import (
     is_everything,
     renumbering,
 )
+from polypath.graph.tiled import Tiled
 from polypath.kernels import breadth, constant
 
 _CACHE = 1 << 16  # numbers gathered at a time
 _MIN_COLUMNS = 256  # of one matrix product, below which BLAS is slow
 _SMALL_STENCIL = 1 << 20  # indices; a stencil this small is built even if a matrix is smaller
+_LEAST_TILE = 1 << 12  # weights in a window; with fewer, Python's time for each tile counts
+_MOST_IN_TILES = 1 << 23  # weights, as each window has its own copy of them
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,30 @@ class _Stencil:
         matrix = np.zeros((len(self.writes), inputs + 1), self.kernel.dtype)
         matrix[real[:, None], self.reads.T[window]] = self.kernel[channel]
         return Dense(matrix[:, :-1])
+
+    def suits_tiles(self, inputs: int) -> bool:
+        """Whether so many rows and columns are missing that it pays to cut the kernel down."""
+        if self.kernel.size < _LEAST_TILE or not (windows := self.reads.shape[1]):
+            return False
+        weights = len(self.writes) * np.count_nonzero(self.reads < inputs) // windows
+        is_sparse = weights < self.kernel.size * windows * 0.6
+        return is_sparse and _LEAST_TILE * windows <= weights <= _MOST_IN_TILES
+
+    def tiles(self, rows: np.ndarray, is_used: np.ndarray, dtype: Any) -> list[Tile]:
+        """One for each window that reads anything."""
+        is_used = np.append(is_used, False)
+        real, window, channel = self.locate(rows)
+        order = np.argsort(window, kind="stable")
+        rows, channel = rows[real[order]], channel[order]
+        windows, starts = np.unique(window[order], return_index=True)
+        kernel, tiles = np.ascontiguousarray(self.kernel.T, dtype), []
+        for reads, start, stop in zip(
+            self.reads.T[windows], starts, [*starts[1:], len(rows)], strict=False
+        ):
+            if len(taps := is_used.take(reads).nonzero()[0]):
+                weights = kernel.take(taps, 0).take(channel[start:stop], 1)
+                tiles.append(Tile(rows[start:stop], reads.take(taps).astype(np.intp), weights))
+        return tiles
 
     def restrict(self, rows: np.ndarray, inputs: np.ndarray) -> "_Stencil":
         """`inputs` is a table from `renumbering`."""
@@ -197,26 +224,18 @@ class Convolution(Operator):
         return distinct(reads, self.shape[1])
 
     def tiles(self, rows: np.ndarray, is_used: np.ndarray, dtype: Any) -> list[Tile]:
-        """One for each window that reads anything."""
-        stencil, is_used = self._forward, np.append(is_used, False)
-        real, window, channel = stencil.locate(rows)
-        order = np.argsort(window, kind="stable")
-        rows, channel = rows[real[order]], channel[order]
-        windows, starts = np.unique(window[order], return_index=True)
-        kernel, tiles = np.ascontiguousarray(stencil.kernel.T, dtype), []
-        for reads, start, stop in zip(
-            stencil.reads.T[windows], starts, [*starts[1:], len(rows)], strict=False
-        ):
-            if len(taps := is_used.take(reads).nonzero()[0]):
-                weights = kernel.take(taps, 0).take(channel[start:stop], 1)
-                tiles.append(Tile(rows[start:stop], reads.take(taps).astype(np.intp), weights))
-        return tiles
+        return self._forward.tiles(rows, is_used, dtype)
 
     def restrict(self, rows: np.ndarray, columns: np.ndarray) -> Operator:
         is_whole = is_everything(rows, self.shape[0]) and is_everything(columns, self.shape[1])
         if is_whole and math.prod(self.shape) > self._forward.cost:
             return self
         forward = self._forward.restrict(rows, renumbering(columns, self.shape[1]))
+        if forward.suits_tiles(len(columns)):
+            tiles = forward.tiles(
+                np.arange(len(rows)), np.ones(len(columns), bool), forward.kernel.dtype
+            )
+            return Tiled(tiles, (len(rows), len(columns)))
         if len(rows) * len(columns) > forward.cost:
             backward = self._backward.restrict(columns, renumbering(rows, self.shape[0]))
             return Convolution(forward, backward)

@@ -145,8 +145,9 @@ def renumbered(node: Node, numbers: Mapping[int, int] | Sequence[int]) -> Node:
 class Graph:
     """Node 0 is the input, and the last node, always Linear, is the output."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self.nodes = tuple(nodes)
+    def __init__(self, nodes: Sequence[Node], is_folded: bool = False) -> None:
+        """`is_folded` says that its stable neurons are folded away, and that it is still large."""
+        self.nodes, self.is_folded = tuple(nodes), is_folded
         self.output = len(nodes) - 1
         self.activations = {i: n for i, n in enumerate(nodes) if isinstance(n, Activation)}
 
@@ -179,6 +180,16 @@ class Graph:
             for source in set(node.sources):
                 readers[source].append(index)
         return readers
+
+    @cached_property
+    def cuts(self) -> list[int]:
+        """The input, and the activations through which all paths lead."""
+        cuts, farthest = [0], 0
+        for index, readers in enumerate(self.readers):
+            if farthest <= index and index in self.activations:
+                cuts.append(index)
+            farthest = max([farthest, *readers])
+        return cuts
 
     def last_read_by(self, index: int) -> list[int]:
         """The nodes, other than the input, that a forward pass can forget after this one."""

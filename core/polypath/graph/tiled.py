@@ -21,7 +21,7 @@ from polypath.kernels import constant
 class Tiled(Operator):
     """No two tiles share a cell.
 
-    These matrices are the largest arrays of a condensed network, so each is stored only once: the
+    These are the largest arrays of a large network, so each is stored only once: the
     transpose and the absolute value are views, and float32 weights are widened a tile at a time.
     """
 
@@ -57,16 +57,20 @@ class Tiled(Operator):
     def cost(self) -> int:
         return sum(t.weights.size + COPY_COST * sum(t.weights.shape) for t in self.stored)
 
-    @property
+    @cached_property
     def fan(self) -> int:
-        return max(self.shape)
+        by_row, by_column = (np.zeros(size, int) for size in self.shape)
+        for tile, (rows, columns) in zip(self.stored, self._spans, strict=True):
+            by_row[rows] += len(tile.columns)
+            by_column[columns] += len(tile.rows)
+        return int(max(by_row.max(initial=0), by_column.max(initial=0)))
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Tiled":
         tiles = [t._replace(weights=function(self._weights(t.weights))) for t in self.stored]
         return Tiled(tiles, self.shape)
 
     def scaled(self, factor: np.ndarray) -> None:
-        """Its weights are too narrow to hold the products."""
+        """Its weights may be too narrow to hold the products."""
 
     def _parts(self, rows: np.ndarray) -> Iterator[Tile]:
         """What each tile has of these rows, which are distinct, and numbered by their position."""
@@ -80,7 +84,8 @@ class Tiled(Operator):
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
         wanted, repeats = np.unique(np.asarray(rows), return_inverse=True)
-        matrix = np.zeros((len(wanted), self.shape[1]), np.float32)
+        dtype = self.stored[0].weights.dtype if self.stored else np.float32
+        matrix = np.zeros((len(wanted), self.shape[1]), dtype)
         for tile in self._parts(wanted):
             columns = _as_slice(tile.columns)
             cells = (tile.rows if isinstance(columns, slice) else tile.rows[:, None], columns)

@@ -25,7 +25,7 @@ from polypath.search import BestFirst, NeuronRule, Outcome, Search
 from polypath.task import Budget, ByBounds, Task
 from polypath_plugins.branch.phases import Phases, Splits
 from polypath_plugins.domains.condensing import bounded_condensed
-from polypath_plugins.domains.paths import DeepPoly, is_affine, unstable
+from polypath_plugins.domains.paths import DeepPoly, is_affine
 from polypath_plugins.structure import hidden_split_suitability
 
 _ROOT_STEPS = 15
@@ -61,7 +61,7 @@ class HiddenSplit:
             ]
             for done, node in enumerate(layers):
                 relaxed = Relaxed.of(graph, small.region, bounds)
-                if not len(neurons := np.flatnonzero(unstable(relaxed, node)[0])):
+                if not len(neurons := np.flatnonzero(relaxed.unstable(node)[0])):
                     continue
                 # A count is the usual limit, and time may be shared out generously. Without a
                 # count, each layer gets an equal part.

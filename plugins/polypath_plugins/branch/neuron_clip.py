@@ -16,7 +16,6 @@ from polypath import rounding
 from polypath.bounds import BOTH_SIGNS, Box, Interval, Relaxed, path_alphas, substitute_neurons
 from polypath.kernels import breadth, on_device
 from polypath.task import Budget
-from polypath_plugins.domains.paths import unstable
 
 _WORTH_TRYING = 0.1  # the share of a neuron's range that clipping is expected to take away
 _CACHE = 1 << 16  # numbers worked on at a time
@@ -64,7 +63,7 @@ class Clipper:
     def __init__(self, relaxed: Relaxed, budget: Budget) -> None:
         self.region, self.put, graph, chunks = relaxed.region, budget.put, relaxed.graph, []
         for node in reversed(graph.functions):  # the last layers gain most
-            neurons, places = np.flatnonzero(unstable(relaxed, node)[0]), graph.linear(node).places
+            neurons, places = np.flatnonzero(relaxed.unstable(node)[0]), graph.linear(node).places
             if places is not None:
                 neurons = neurons[np.argsort(places[neurons], kind="stable")]
             step = 128 if places is None else 32

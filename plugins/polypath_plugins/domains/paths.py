@@ -1,6 +1,5 @@
 """Interval arithmetic, and back-substitution along one path or several."""
 
-import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -40,17 +39,6 @@ def count_symbols(batch: Batch) -> int:
     centre, radius = batch.region.ball
     free = int((radius > 1e-7 * np.abs(centre)).sum(1).max())
     return free if free <= MAX_SYMBOLS and np.isfinite(radius).all() else 0
-
-
-def unstable(relaxed: Relaxed, node: int) -> np.ndarray:
-    """(batch, neurons) those whose bounds are worth improving."""
-    lower, upper = relaxed.bounds[node]
-    functions = relaxed.graph.functions.get(node)
-    if functions is None:  # the output, or a node that is copied into operands
-        return upper - lower > 1e-9 * np.abs(upper)
-    return functools.reduce(
-        np.logical_or, (function.unstable(lower, upper) for function in functions)
-    )
 
 
 def is_affine(graph: Graph, node: int) -> bool:
@@ -142,7 +130,7 @@ class MultiPath:
                 return relaxed.bounds[node]
             forward = relaxed.bounds[node]
             forget(relaxed, node)
-            chosen, (lower, upper) = unstable(relaxed, node), relaxed.bounds[node]
+            chosen, (lower, upper) = relaxed.unstable(node), relaxed.bounds[node]
             if not self.screen:
                 chosen |= np.isinf(upper - lower)
             if symbols:  # the operands of products are many, and forward bounds serve them well

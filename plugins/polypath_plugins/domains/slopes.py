@@ -25,7 +25,7 @@ from polypath.graph import Graph
 from polypath.options import require
 from polypath.task import Budget
 from polypath_plugins.domains.influence import costliest
-from polypath_plugins.domains.paths import MultiPath, count_symbols, finish, is_affine, unstable
+from polypath_plugins.domains.paths import MultiPath, count_symbols, finish, is_affine
 from polypath_plugins.structure import tightening_suitability
 
 _PATHS = MultiPath.paths
@@ -84,7 +84,7 @@ class Slopes:
         def refine(relaxed: Relaxed, node: int) -> Interval:
             if is_affine(graph, node):
                 return relaxed.bounds[node]
-            chosen = unstable(relaxed, node)
+            chosen = relaxed.unstable(node)
             if node in in_focus:
                 chosen &= in_focus[node]
             return self._tighten(relaxed, node, chosen, graph.stable_above(node), batch.budget)

@@ -9,7 +9,7 @@ import numpy as np
 from polypath.bounds import Condensed, Estimate, Interval, Relaxed, propagate
 from polypath.task import Budget, ByBounds, ByDuals, Declined, OutOfTime, Task
 from polypath_plugins.domains.condensing import bounded_condensed
-from polypath_plugins.domains.paths import is_affine, unstable
+from polypath_plugins.domains.paths import is_affine
 from polypath_plugins.solvers.encoding import Encoding, Solution
 
 # Of the time. The disjuncts need some too, as tighter neurons alone decide nothing.
@@ -71,7 +71,7 @@ class Lp:
 
 
 def _refine(relaxed: Relaxed, node: int, budget: Budget) -> Interval:
-    neurons = np.flatnonzero(unstable(relaxed, node)[0])
+    neurons = np.flatnonzero(relaxed.unstable(node)[0])
     if is_affine(relaxed.graph, node) or not len(neurons) or budget.expired():
         return relaxed.bounds[node]
     from polypath_plugins.solvers.programs import WarmLp, in_own_thread  # PuLP is slow to import
