@@ -20,7 +20,7 @@ from polypath.bounds.lagrangian import (
     start_alphas,
 )
 from polypath.bounds.optimise import Schedule, optimise
-from polypath.bounds.region import Bounds, Box, Interval, join_bounds, split_bounds
+from polypath.bounds.region import Bounds, Box, Interval, join_bounds, split_bounds, stacked_bounds
 from polypath.bounds.relaxed import Relaxed, Steering
 from polypath.bounds.tighten import BOTH_SIGNS, path_bounds, tighten_neurons, tighten_paths
 
@@ -60,6 +60,7 @@ __all__ = [
     "push_generators",
     "side_by_side",
     "split_bounds",
+    "stacked_bounds",
     "start_alphas",
     "substitute",
     "substitute_neurons",

@@ -20,9 +20,11 @@ from polypath.bounds.relaxed import Relaxed, require_proof
 from polypath.graph import Graph
 from polypath.graph.cone import Origin
 from polypath.graph.nodes import NEURON_COST
+from polypath.graph.operators import is_everything
 from polypath.machine.budget import Budget
 
 _LARGE = 1 << 37  # multiply-adds to take every unstable neuron through the network
+_TOO_LARGE_TO_COPY = 1 << 23  # neurons; without its dead ones it would still take gigabytes
 _STILL_GOOD = 0.6  # the share of a folded network's neurons that must still be unstable
 
 
@@ -87,6 +89,9 @@ def condense(
         return Condensed(
             graph, region, taken_bounds(relaxed.bounds, origin), origin, region.middle[0]
         )
+    if _count_neurons(graph) > _TOO_LARGE_TO_COPY and is_everything(outputs, graph.outputs):
+        origin = {node: (node, np.arange(graph.nodes[node].size)) for node in (0, *graph.bounded)}
+        return Condensed(graph, region, relaxed.bounds, origin, region.middle[0])
     return _by_walks(relaxed, outputs, budget, may_fold=False)
 
 

@@ -17,6 +17,7 @@ from polypath.machine.budget import Budget, OutOfTime
 # Of a neuron's width: how far rounding in float32 may be estimated to grow. The estimate is some
 # hundred times too high, as it leaves out that new generators widen the neurons too.
 _FLOAT32_GROWTH = 60
+_BYTES_OF_A_NEW_ONE = 1 << 14  # of a generator that has been through one convolution
 _BYTES_A_NEURON = 4  # that a generator reaches: about half are dead, and two nodes are held
 
 
@@ -80,6 +81,9 @@ class _Bounding(Sweep):
             self.held[index] = Zonotope.without_generators(image)
             return
         slope, low, high = relaxed.relaxations[index].band(*bounds)
-        has_gap = (high - low)[0] > LOOSE**2 * held.usual_spread
-        is_new = has_gap | ((slope[0] != 0) & held.is_loose())
+        # A gap that only the remainder causes, as at a tie, is treated as more of that.
+        has_gap = (high - low)[0] > np.maximum(LOOSE**2 * held.usual_spread, held.rest.radius[0])
+        is_new = (has_gap | held.is_loose()) & ((slope != 0) | (high > low))[0]
+        if is_new.sum() * _BYTES_OF_A_NEW_ONE > self._room:
+            is_new[:] = False  # the next layer would only have to give them up
         self._through_band(index, (slope, low, high), is_new, held.home)

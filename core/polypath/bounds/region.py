@@ -1,6 +1,6 @@
 """Intervals on neurons, and boxes of inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,6 +40,15 @@ class Interval(NamedTuple):
 
 
 Bounds = dict[int, Interval]  # by node
+
+
+def stacked_bounds(each: Sequence[Bounds]) -> Bounds:
+    """Those of several regions as one batch, for the nodes that they all have."""
+    return {
+        node: Interval(*map(np.vstack, zip(*(bounds[node] for bounds in each), strict=True)))
+        for node in each[0]
+        if all(node in bounds for bounds in each)
+    }
 
 
 def taken_bounds(bounds: Bounds, origin: Origin) -> Bounds:

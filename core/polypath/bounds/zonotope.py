@@ -9,6 +9,7 @@ together form a block, which is kept as a patch.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from polypath.machine.budget import Budget
 
 LOOSE = 0.01  # of a neuron's width: a remainder beyond this becomes a generator
 _NEGLIGIBLE = 1e-8  # of the usual value in its layer: unless it is below this
+_BYTES_OF_BOUNDS = 80  # for each neuron of the graph, which the patches must leave room for
 _SAMPLE = 16  # patches from which the size of all is estimated
 
 
@@ -70,7 +72,7 @@ class Born(NamedTuple):
 class Sweep(ABC):
     """A subclass says which lines replace an activation, and what to do when memory is short."""
 
-    most_bytes = 4 << 30  # of all patches; with more, each step would take too long as well
+    most_bytes = 3 << 30  # of all patches; with more, each step would take too long as well
 
     def __init__(self, graph: Graph, budget: Budget, first_in_float32: int) -> None:
         self.graph, self.budget, self.first_in_float32 = graph, budget, first_in_float32
@@ -146,11 +148,16 @@ class Sweep(ABC):
         rest.radius[:] += 2 * terms * tiny * (generators + largest)
         return rest
 
+    @cached_property
+    def _room(self) -> int:
+        most = min(self.budget.memory // 2, self.most_bytes)
+        return max(most - _BYTES_OF_BOUNDS * sum(node.size for node in self.graph.nodes), most // 8)
+
     def _outgrows_memory(self, node: Linear, is_wanted: np.ndarray, dtype: Any) -> bool:
         """Whether the node's patches would not fit beside the others, judged by a few of them."""
         if not any(self.held[source].patches for source in node.sources):
             return False
-        room = min(self.budget.memory // 2, self.most_bytes)
+        room = self._room
         room -= sum(p.matrix.nbytes for held in self.held.values() for p in held.patches.values())
         if (needed := node.size * self.blocks.generators) * np.dtype(dtype).itemsize > room:
             needed = 0

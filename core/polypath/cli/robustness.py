@@ -63,7 +63,7 @@ def bounds(
     norm: Norm = "inf",
     chain: Annotated[
         list[str], typer.Option(metavar="PRESET|FILE.toml|a,b,c", help="Repeat it to compare.")
-    ] = ["multipath,slopes"],  # noqa: B006
+    ] = ["tight"],  # noqa: B006
     timeout: _Timeout = 10,
     **shared: Any,
 ) -> list[Any]:

@@ -4,7 +4,15 @@ import copy
 
 import numpy as np
 
-from polypath.bounds import Bounds, Condensed, Interval, Relaxed, condense, propagate
+from polypath.bounds import (
+    Bounds,
+    Condensed,
+    Interval,
+    Relaxed,
+    condense,
+    propagate,
+    stacked_bounds,
+)
 from polypath.engine.problem import Problem
 from polypath.machine.budget import Budget
 
@@ -25,12 +33,7 @@ class Knowledge:
 
     def bounds(self, boxes: np.ndarray) -> Bounds:
         """(boxes, neurons) for the nodes that are bounded over all of these boxes."""
-        stored = [self._bounds.get(box, {}) for box in boxes.tolist()]
-        return {
-            node: Interval(*map(np.vstack, zip(*(known[node] for known in stored), strict=True)))
-            for node in stored[0]
-            if all(node in known for known in stored)
-        }
+        return stacked_bounds([self._bounds.get(box, {}) for box in boxes.tolist()])
 
     def add(self, problem: Problem, boxes: np.ndarray, bounds: Bounds) -> None:
         each = 2 * sum(8 * problem.graph.nodes[node].size + _BYTES_OF_AN_ARRAY for node in bounds)

@@ -17,6 +17,7 @@ from polypath.kernels import constant, on_device, take_columns
 
 COPY_COST = 15  # moving one number takes about as long as this many multiply-adds in BLAS
 _ENTRY_COST = 10  # and so does one entry of a sparse product
+_HUGE = 1 << 17  # rows, from which the memory for indices counts
 _WORTH_SCIPY = 1 << 17  # cells; a smaller sparse matrix does not earn the time to import SciPy
 # On a device a sparse product is one gather for each term of a row. A dense product is quicker if
 # the matrix is small, or if it would take many gathers and the matrix still fits in memory.
@@ -182,6 +183,8 @@ class Sparse(Operator):
         self.row, self.column, self.weight = map(np.ascontiguousarray, (rows, columns, weights))
         self.shape = shape
         self.counts = np.bincount(self.row, minlength=shape[0])
+        if shape[0] > _HUGE and len(rows) < 1 << 31:
+            self.counts = self.counts.astype(np.int32)
         self.is_gather = bool(self.counts.max(initial=0) <= 1)  # no sums at all
 
     @classmethod
@@ -202,9 +205,11 @@ class Sparse(Operator):
     def _kernel(self) -> Callable[[np.ndarray], np.ndarray]:
         size = self.shape[0] * self.shape[1]
         if self.is_gather and len(self.weight):
-            columns = np.zeros(self.shape[0], np.intp)
-            weights = np.zeros(self.shape[0], self.weight.dtype)
-            columns[self.row], weights[self.row] = self.column, self.weight
+            columns, weights = self.column, self.weight
+            if len(weights) < self.shape[0]:
+                columns = np.zeros(self.shape[0], np.intp)
+                weights = np.zeros(self.shape[0], self.weight.dtype)
+                columns[self.row], weights[self.row] = self.column, self.weight
             if is_everything(columns, self.shape[1]):
                 return lambda x: x * constant(weights, x)
             return lambda x: take_columns(x, constant(columns, x)) * constant(weights, x)
@@ -260,6 +265,14 @@ class Sparse(Operator):
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Sparse":
         return Sparse((self.row, self.column, function(self.weight)), self.shape)
 
+    @cached_property
+    def _signless(self) -> "Sparse | None":
+        return self.map(np.abs) if (self.weight < 0).any() else None
+
+    @property
+    def absolute(self) -> "Sparse":  # type: ignore[override]
+        return self._signless or self
+
     def scaled(self, factor: np.ndarray) -> "Sparse":
         kept = factor[self.row] != 0
         rows = self.row[kept]
@@ -267,7 +280,7 @@ class Sparse(Operator):
 
     @cached_property
     def _stops(self) -> np.ndarray:
-        return self.counts.cumsum()
+        return self.counts.cumsum(dtype=self.counts.dtype)
 
     def entries(self, rows: np.ndarray) -> Entries:
         counts = self.counts[rows]

@@ -1,6 +1,6 @@
 """Applying an operator to many columns that are zero outside a small set of neurons."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,14 @@ import numpy as np
 from polypath.graph.operators import Operator, Sparse, distinct
 
 _CACHE = 1 << 16  # numbers that are worked on at a time
+_MOST_TILE_BYTES = 1 << 29  # beyond this, each patch cuts out its own part of the operator
 RUN = 160  # terms that BLAS sums at a time. A sum of such sums has a far smaller rounding error.
+
+
+def _pieces(rows: int, columns: int) -> Iterator[slice]:
+    """Runs of rows that fit the cache."""
+    step = max(1, _CACHE // max(1, columns))
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 class Patch(NamedTuple):
@@ -21,18 +28,15 @@ class Patch(NamedTuple):
         """(rows,) of absolute values, rounded in the matrix's type."""
         rows, columns = self.matrix.shape
         sums, ones = np.empty(rows, self.matrix.dtype), np.ones(columns, self.matrix.dtype)
-        step = max(1, _CACHE // max(1, columns))
-        for start in range(0, rows, step):
-            np.matmul(np.abs(self.matrix[start : start + step]), ones, sums[start : start + step])
+        for part in _pieces(rows, columns):
+            np.matmul(np.abs(self.matrix[part]), ones, sums[part])
         return sums
 
     def scale_rows(self, rows: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
         """Write these rows to `out`, each times its neuron's `factor`."""
-        step = max(1, _CACHE // max(1, out.shape[1]))
-        for start in range(0, len(rows), step):
-            part = rows[start : start + step]
-            scale = factor[self.neurons[part], None]
-            np.multiply(self.matrix.take(part, 0), scale, out[start : start + step])
+        for part in _pieces(*out.shape):
+            scale = factor[self.neurons[rows[part]], None]
+            np.multiply(self.matrix.take(rows[part], 0), scale, out[part])
 
     def positions(self, size: int) -> np.ndarray:
         """(size,) each neuron's row, or -1."""
@@ -53,9 +57,7 @@ def added(patches: Sequence[Patch], size: int) -> Patch:
     positions = total.positions(size)
     for patch in others:
         rows, width = positions[patch.neurons], patch.matrix.shape[1]
-        step = max(1, _CACHE // max(1, width))
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
+        for part in _pieces(len(rows), width):
             total.matrix[rows[part], :width] += patch.matrix[part]
     return total
 
@@ -73,7 +75,10 @@ class PatchOperator:
         self.operator, self.is_wanted, self.dtype = operator, is_wanted, dtype
         self.roundings = operator.terms  # the most that any one product goes through
         self.transposed = operator.T
-        if not isinstance(operator, Sparse):
+        density = is_wanted.mean() * is_used.mean()
+        is_huge = operator.cost * density * np.dtype(dtype).itemsize > _MOST_TILE_BYTES
+        self.is_tiled = not (isinstance(operator, Sparse) or is_huge)
+        if self.is_tiled:
             self.tiles = operator.tiles(np.flatnonzero(is_wanted), is_used, dtype)
             longest = max((len(tile.columns) for tile in self.tiles), default=0)
             self.roundings = min(longest, RUN) + longest // RUN
@@ -84,11 +89,13 @@ class PatchOperator:
     def __call__(self, patch: Patch) -> Patch:
         """A new patch. Weights and columns are rounded to the type, and so is each sum."""
         patch = Patch(patch.neurons, patch.matrix.astype(self.dtype, copy=False))
-        if not isinstance(self.operator, Sparse):
+        if self.is_tiled:
             return self._by_tiles(patch)
         reached = self.transposed.support(patch.neurons)
         rows = reached[self.is_wanted[reached]]
-        part = self.operator.restrict(rows, patch.neurons).map(lambda w: w.astype(self.dtype))
+        part = self.operator.restrict(rows, patch.neurons).map(
+            lambda w: w.astype(self.dtype, copy=False)
+        )
         return Patch(rows, np.ascontiguousarray(part(patch.matrix.T).T))
 
     def _by_tiles(self, patch: Patch) -> Patch:

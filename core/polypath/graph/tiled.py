@@ -17,6 +17,8 @@ from polypath.graph.operators import (
 )
 from polypath.kernels import constant
 
+_CELLS = 1 << 21  # in each tile of a whole matrix
+
 
 class Tiled(Operator):
     """No two tiles share a cell.
@@ -27,6 +29,14 @@ class Tiled(Operator):
 
     def __init__(self, tiles: Sequence[Tile], shape: tuple[int, int], unsigned: bool = False):
         self.stored, self.shape, self.unsigned = tiles, shape, unsigned
+
+    @classmethod
+    def whole(cls, matrix: np.ndarray) -> "Tiled":
+        """A dense matrix, in its own type and without a copy."""
+        rows, columns = map(np.arange, matrix.shape)
+        step = max(1, _CELLS // len(columns))
+        spans = (slice(start, start + step) for start in range(0, len(rows), step))
+        return cls([Tile(rows[s], columns, matrix[s].T) for s in spans], (len(rows), len(columns)))
 
     def _weights(self, weights: np.ndarray) -> np.ndarray:
         return np.abs(weights) if self.unsigned else weights

@@ -20,9 +20,13 @@ def _session(model: "proto.ModelProto", optimise: bool) -> Any:
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(
+    session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+    # It keeps the whole file in order to fall back on another provider, but there is none.
+    session.disable_fallback()
+    session._model_bytes = None
+    return session
 
 
 class Runtime:

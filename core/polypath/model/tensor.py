@@ -28,6 +28,7 @@ from polypath.graph.activations.guard import FINITE
 from polypath.graph.activations.product import PRODUCT
 from polypath.graph.curves import power
 from polypath.graph.operators import distinct, is_everything, renumbering
+from polypath.graph.tiled import Tiled
 from polypath.model import expressions
 from polypath.model.expressions import exactly
 from polypath.model.node_store import NodeStore
@@ -44,6 +45,7 @@ _MAX_TERMS = 16
 _MAX_PARTS = 64
 # A constant matrix is kept sparse if it has so many cells, of which at most this share is not zero.
 _SPARSE_CELLS, _SPARSE_SHARE = 1 << 12, 1 / 25
+_HUGE_CELLS = 1 << 25  # a larger matrix stays in float32, as its copies would take gigabytes
 
 
 def check_size(shape: Sequence[int] | np.ndarray) -> None:
@@ -420,6 +422,8 @@ class Tensor(NumpyApi):
             kernel, sizes = matrix.astype(float)[None], (outputs.size, inputs.size)
             shared = Convolution.over(kernel, [1], inputs, outputs, sizes)
             return self.transform(shared, outputs.ravel() // outer).reshape(shape)
+        if matrix.size > _HUGE_CELLS and matrix.dtype == np.float32:
+            return self.transform(Tiled.whole(matrix.T)).reshape(shape)
         operator: Dense | Sparse
         nonzero = matrix != 0
         if matrix.size > _SPARSE_CELLS and np.count_nonzero(nonzero) < matrix.size * _SPARSE_SHARE:

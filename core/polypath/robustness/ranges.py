@@ -102,7 +102,7 @@ def input_bounds(
     epsilon: float,
     *,
     norm: str | float = "inf",
-    chain: ChainSpec = "multipath,slopes",
+    chain: ChainSpec = "tight",
     timeout: float | None = 10,
     **options: Unpack[Options],
 ) -> list[Ranges]:
@@ -118,7 +118,7 @@ def query_bounds(
     query: QuerySource,
     network: Networks,
     *,
-    chain: ChainSpec = "multipath,slopes",
+    chain: ChainSpec = "tight",
     timeout: float | None = 10,
     **options: Unpack[Options],
 ) -> Ranges:
@@ -183,7 +183,9 @@ def _bound_query(
             if len(points):
                 values = problem.replay.values(np.full(len(points), box), points, "inside")
                 seen.append(values[:, variables])
-        _bound_regions(problem.graph, regions, _both_signs(np.vstack(seen)), steps, budget)
+        graph = problem.graph
+        del problem  # with it goes onnxruntime's copy of the model
+        _bound_regions(graph, regions, _both_signs(np.vstack(seen)), steps, budget)
 
 
 def _bound_regions(

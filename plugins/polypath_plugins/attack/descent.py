@@ -11,7 +11,7 @@ from polypath.task import Budget, Declined, Task
 _STEP_WORK = 1 << 27  # multiply-adds in one pass over a batch
 _SMALL_WORK = 1 << 20  # a pass over a smaller batch is all Python's overhead
 _LEAST_BATCH, _LARGEST_BATCH = 12, 512
-_DEVICE_NEURONS = 1 << 25  # in one batch
+_MOST_NEURONS = 1 << 25  # in one batch
 _REACH = 100.0  # how far an unbounded input is followed
 _FEW_INPUTS = 20  # among so many, random samples find better starting points than steps do
 _MOST_STEPS, _MOST_SAMPLES = 400, 100  # that a growing attack reaches
@@ -19,7 +19,8 @@ _SUITABILITY = 0.15  # most counterexamples are found at once, or else by a sear
 
 
 def _batch_size(task: Task) -> int:
-    return int(np.clip(_STEP_WORK // sum(task.graph.costs), _LEAST_BATCH, _LARGEST_BATCH))
+    wanted = int(np.clip(_STEP_WORK // sum(task.graph.costs), _LEAST_BATCH, _LARGEST_BATCH))
+    return max(1, min(wanted, _MOST_NEURONS // sum(node.size for node in task.graph.nodes)))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Attack:
         offloaded = budget.offloads(self.restarts * sum(task.graph.costs) > 8 * _STEP_WORK)
         if offloaded:
             neurons = sum(node.size for node in task.graph.nodes)
-            batch, cores = int(np.clip(_DEVICE_NEURONS // neurons, batch, 1 << 16)), 1
+            batch, cores = int(np.clip(_MOST_NEURONS // neurons, batch, 1 << 16)), 1
         while done < self.restarts and not task.witness:
             budget.check()
             count = min(batch * cores if done or earlier else batch, self.restarts - done)

@@ -14,6 +14,7 @@ from polypath.bounds import (
     Relaxed,
     generators_fit,
     push_generators,
+    stacked_bounds,
     substitute_to_cuts,
 )
 from polypath.graph import Graph
@@ -48,10 +49,7 @@ class _RegionByRegion(ABC):
 
     def bound(self, graph: Graph, batch: Batch) -> Estimate:
         found = [self._bound_one(graph, batch, row) for row in range(len(batch.region))]
-        stacked = {
-            node: Interval(*map(np.vstack, zip(*(bounds[node] for bounds in found), strict=True)))
-            for node in graph.bounded
-        }
+        stacked = found[0] if len(found) == 1 else stacked_bounds(found)
         like = batch.region.lower
         return Estimate({n: b.map(lambda a: np.asarray(a, like=like)) for n, b in stacked.items()})
 

@@ -75,7 +75,9 @@ def _places(shape: Sequence[int]) -> np.ndarray:
     code = sum(
         ((c >> bit) & 1) << (bit * rank + k) for k, c in enumerate(coordinates) for bit in bits
     )
-    return np.broadcast_to(code, shape).ravel()
+    return np.broadcast_to(
+        np.asarray(code, np.int32 if len(bits) * rank < 32 else int), shape
+    ).ravel()
 
 
 def _convolution(
