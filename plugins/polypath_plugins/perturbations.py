@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from polypath.graph import Curve
-from polypath.graph.curves import power
 from polypath.lowering import Tensor
 
 _REACH = 8  # of the blur's kernel, from its centre
 _EDGES = np.arange(_REACH + 1) + 0.5  # of its cells
+_SHARPNESS_SCALE = 20 / (8.5 * math.sqrt(2))
+_NO_BLUR = 0.005  # up to this 19.99 epsilon, the central cell has all the mass that float64 can see
 
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -52,17 +53,28 @@ class Contrast:
         return (clipped * np.sign(levels - 0.5) + 0.5)[which.reshape(image.shape)]
 
 
-def _mass(z: np.ndarray) -> np.ndarray:
-    """A normal distribution's mass within c of its mean, at z = 2 variance / c^2."""
-    return _erf(np.maximum(z, 1e-3) ** -0.5)
+def _sharpness(d: np.ndarray) -> np.ndarray:
+    """1 / sqrt(2 variance) at d = 19.99 epsilon. The variance is (8.5 / (20 - d))^2 - (8.5 / 20)^2."""
+    d = np.clip(d, _NO_BLUR, 20)
+    return _SHARPNESS_SCALE * (20 - d) / np.sqrt(d * (40 - d))
 
 
-def _mass_slope(z: np.ndarray) -> np.ndarray:
-    z = np.maximum(z, 1e-3)
-    return -np.exp(-1 / z) * z**-1.5 / math.sqrt(math.pi)
+def _sharpness_slope(d: np.ndarray) -> np.ndarray:
+    inside = np.clip(d, _NO_BLUR, 20)
+    return (d == inside) * -400 * _SHARPNESS_SCALE * (inside * (40 - inside)) ** -1.5
 
 
-_MASS = Curve("normal mass", _mass, _mass_slope, knots=(2 / 3,), limits=(0, 1))
+# Under a strong blur both of these are nearly straight, so their lines lose next to nothing.
+_SHARPNESS = Curve(
+    "sharpness", _sharpness, _sharpness_slope, knots=(_NO_BLUR, 20), sharp=True, limits=(0, np.inf)
+)
+_MASS = Curve(
+    "normal mass",
+    _erf,
+    lambda z: 2 / math.sqrt(math.pi) * np.exp(-z * z),
+    knots=(0,),
+    limits=(-1, 1),
+)
 # The kernel keeps more than 0.007 of the mass, even at epsilon = 1.
 _SHARE = Curve("share", np.reciprocal, lambda z: -1 / z**2, relative=True, least=0.007)
 
@@ -72,27 +84,26 @@ class Blur:
     """A Gaussian kernel of 17 by 17, with DeepCert's variance less what that has at epsilon = 0."""
 
     def apply(self, image: np.ndarray, epsilon: float) -> np.ndarray:
-        variance = (8.5 / (20 - 19.99 * epsilon)) ** 2 - (8.5 / 20) ** 2
-        mass = _mass(2 * variance / _EDGES**2)
+        mass = _erf(_EDGES * _sharpness(np.array(19.99 * epsilon)))
         weights = np.append(mass[0], np.diff(mass) / 2) / mass[-1]
         kernel = np.append(weights[:0:-1], weights)
         return _windows(image) @ kernel @ kernel
 
     def encode(self, image: np.ndarray, epsilon: Tensor) -> Tensor:
-        spread = (20 - epsilon * 19.99).apply(power(-2)) * 8.5**2 - (8.5 / 20) ** 2
-        mass = (spread / (_EDGES**2 / 2)).apply(_MASS)
-        shares = mass[:-1] * mass[-1:].apply(_SHARE)
-        weights = np.concatenate(
-            [shares[:1], (shares[1:] - shares[:-1]) / 2, (1 - shares[-1:]) / 2], 0
-        )
+        mass = ((epsilon * 19.99).apply(_SHARPNESS) * _EDGES).apply(_MASS)
+        cells = np.concatenate([mass[:1], (mass[1:] - mass[:-1]) / 2], 0)
+        weights = cells * mass[-1:].apply(_SHARE)
         # The kernel has only 45 distinct products of two weights, each for up to 8 neighbours.
         rows, columns = np.triu_indices(_REACH + 1)
         offsets = np.abs(np.arange(-_REACH, _REACH + 1))
         near, far = np.minimum.outer(offsets, offsets), np.maximum.outer(offsets, offsets)
         shared = (near.ravel() == rows[:, None]) & (far.ravel() == columns[:, None])
-        sums = shared @ _windows(image).reshape(image.size, -1).T
-        blurred = (weights[rows] * weights[columns]).dot(sums)
-        return blurred.scale(1, roundings=8).reshape(image.shape)
+        # The kernel adds up to 1, which bounds on its entries forget. So it is applied only to the
+        # differences from each window's mean. Adding 1 makes the error term cover their rounding.
+        windows = _windows(image).reshape(image.size, -1)
+        means = windows.mean(1)
+        blurred = (weights[rows] * weights[columns]).dot(shared @ (windows.T - means)) + (means + 1)
+        return (blurred.scale(1, roundings=16) - 1).reshape(image.shape)
 
 
 def _windows(image: np.ndarray) -> np.ndarray:

@@ -29,6 +29,19 @@ def interval_form(lower: np.ndarray, upper: np.ndarray) -> Form:
     return Form(centre[None], radius, (np.abs(centre) + radius).max(0))
 
 
+def with_symbols(form: Form, takes_remainder: bool, symbols: int) -> Form:
+    """With so many in all. The new ones are either unused, or one for each neuron's remainder."""
+    new = symbols + 1 - len(form.affine)
+    rows, radius = (
+        np.zeros((new, *form.radius.shape), form.radius.dtype, like=form.radius),
+        form.radius,
+    )
+    if takes_remainder:
+        each = np.arange(new, like=radius)
+        rows[each, :, each], radius = radius.T, np.zeros_like(radius)
+    return Form(np.concatenate([form.affine, rows]), radius, form.magnitude)
+
+
 def through_linear(node: Linear, forms: dict[int, Form], terms: int) -> Form:
     affines, radii, magnitudes = ({i: form[k] for i, form in forms.items()} for k in range(3))
     magnitude, error = node.size_and_error(magnitudes, terms, forward_only=True)

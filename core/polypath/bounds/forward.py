@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from polypath import rounding
-from polypath.bounds.affine import Form, interval_form, through_band, through_linear
+from polypath.bounds.affine import Form, interval_form, through_band, through_linear, with_symbols
 from polypath.bounds.ball import Ball
 from polypath.bounds.region import Bounds, Box, Interval
 from polypath.bounds.relaxed import Relaxed
@@ -22,12 +22,18 @@ _STALE = 1.0  # times the width of the bounds
 def propagate(
     graph: Graph, region: Box, known: Bounds, symbols: int = 0, refine: Refine | None = None
 ) -> Relaxed:
-    """Bound all of `graph.bounded`, following each region's widest `symbols` inputs linearly."""
+    """Bound all of `graph.bounded`, following each region's widest `symbols` inputs linearly.
+
+    So are the neurons of a narrow layer before a wide one, as intervals would lose most there.
+    """
     relaxed = Relaxed(graph, region)
     forms = {0: _input_form(region, symbols)}
     for index, node in enumerate(graph.nodes):
         relaxed.enter(index)
         if isinstance(node, Linear):
+            if symbols and index in graph.widenings:
+                symbols += graph.nodes[source := node.sources[0]].size
+                forms = {i: with_symbols(form, i == source, symbols) for i, form in forms.items()}
             forms[index] = through_linear(node, forms, len(graph.nodes) + symbols)
             if index in graph.columns:
                 forms[index] = _bound(relaxed, index, forms[index], known.get(index), refine)

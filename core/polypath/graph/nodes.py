@@ -12,6 +12,7 @@ from polypath.graph.activations.function import Function
 from polypath.graph.operators import COPY_COST, Operator, Sparse
 
 NEURON_COST = 4 * COPY_COST  # the elementwise work on one neuron in one pass, in multiply-adds
+_NARROW, _WIDENING = 64, 16  # the most neurons before a widening, and its least factor
 _WORTH_KEEPING = 1 << 15  # neurons; a larger node's error terms cost memory and save little time
 
 Values = Sequence[np.ndarray] | Mapping[int, np.ndarray]  # by node
@@ -190,6 +191,16 @@ class Graph:
                 cuts.append(index)
             farthest = max([farthest, *readers])
         return cuts
+
+    @cached_property
+    def widenings(self) -> set[int]:
+        """The linear nodes that spread one narrow non-linear layer over a far wider one."""
+        return {
+            index
+            for index, node in enumerate(self.nodes)
+            if isinstance(node, Linear) and len(node.sources) == 1 and node.sources[0]
+            if self.nodes[node.sources[0]].size <= min(_NARROW, node.size // _WIDENING)
+        }
 
     def last_read_by(self, index: int) -> list[int]:
         """The nodes, other than the input, that a forward pass can forget after this one."""

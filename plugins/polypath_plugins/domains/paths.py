@@ -1,5 +1,6 @@
 """Interval arithmetic, and back-substitution along one path or several."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -107,6 +108,7 @@ class MultiPath:
 
     paths: tuple[str | float, ...] = ("area", 0.0, 1.0)
     screen: bool = False
+    widest: float = math.inf  # a layer with more neurons keeps its forward bounds
     single_precision = True
 
     def __post_init__(self) -> None:
@@ -126,7 +128,7 @@ class MultiPath:
                 relaxed.bounds[node] = batch.known.get(node, anything)
 
         def refine(relaxed: Relaxed, node: int) -> Interval:
-            if is_affine(graph, node):
+            if is_affine(graph, node) or graph.nodes[node].size > self.widest:
                 return relaxed.bounds[node]
             forward = relaxed.bounds[node]
             forget(relaxed, node)
