@@ -25,13 +25,14 @@ from oracle import Layers, least_maximum, linear_pieces, rational
 from polypath_specs import parse_query
 
 _DOMAINS = ["interval", "symbolic", "generators", "fastlin", "deeppoly", "multipath", "slopes"]
-_INCOMPLETE = [*_DOMAINS, "lp", "exact"]
+_INCOMPLETE = [*_DOMAINS, "early-stop", "lp", "exact"]
 _SEARCHES = [
     *({"name": "input-split", "batch": size} for size in (1, 7, 4096)),
     *({"name": "neuron-split", "batch": size} for size in (1, 7, 4096)),
     {"name": "input-split", "domain": "interval", "branching": "widest"},
     {"name": "input-split", "domain": "slopes"},
     {"name": "neuron-split", "clip": False, "candidates": 1},
+    *({"name": "two-level", "neurons": count} for count in (1, 128)),
     {"name": "hidden-split", "subproblems": 100},
     {"name": "milp"},
     {"name": "milp", "solver": "highs"},
@@ -40,6 +41,7 @@ CHAINS: list[list[Any]] = [
     *([stage] for stage in _INCOMPLETE + _SEARCHES),
     [{"name": "multipath", "screen": True}, "slopes", "lp", "milp"],
     ["interval", {"name": "hidden-split", "subproblems": 100}, "neuron-split"],
+    ["generators", {"name": "two-level", "neurons": 2, "trial": 20}],
     ["deeppoly", "slopes", "input-split", "exact"],
 ]
 OVERRULED = "the property holds over the reals"

@@ -54,7 +54,7 @@ class Contrast:
 
 
 def _sharpness(d: np.ndarray) -> np.ndarray:
-    """1 / sqrt(2 variance) at d = 19.99 epsilon. The variance is (8.5 / (20 - d))^2 - (8.5 / 20)^2."""
+    """1 / sqrt(2 variance) at d = 19.99 epsilon, with variance (8.5/(20 - d))^2 - (8.5/20)^2."""
     d = np.clip(d, _NO_BLUR, 20)
     return _SHARPNESS_SCALE * (20 - d) / np.sqrt(d * (40 - d))
 

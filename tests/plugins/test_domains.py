@@ -12,7 +12,7 @@ from polypath.graph.pairing import pair_networks
 from polypath.machine.numerics import numerics
 from polypath.model.tensor import Builder
 from polypath.testing import check_domain, random_graph
-from polypath_plugins.domains.generators import Generators
+from polypath_plugins.domains.large import EarlyStop, Generators
 from polypath_plugins.domains.paths import DeepPoly, FastLin, IntervalDomain, MultiPath, Symbolic
 from polypath_plugins.domains.slopes import Slopes
 from polypath_plugins.lowerings import activations
@@ -27,6 +27,8 @@ DOMAINS = [
     MultiPath(("parallel", 0.3), True),
     Slopes(5),
     Generators(),
+    EarlyStop(),
+    MultiPath(screen=True, widest=3),
 ]
 CURVES = [curve for curve in vars(activations).values() if isinstance(curve, Curve)]
 CURVES += [EXP, LOG, *map(power, (2, 3, 4, -1, -2, 0.5, -0.5, 1.5))]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polypath
+from convolutional import around, assert_bounds_hold, problem_around, resnet
 from polypath.bounds import Batch, Box, blocks, generators, push_generators
 from polypath.graph import Dense, Graph, Linear, patches
 from polypath.graph.nodes import Input
@@ -15,41 +16,6 @@ from polypath_plugins.domains import large as domain
 from polypath_plugins.domains.paths import FastLin
 from support import model, node, outputs_of, query
 
-SHAPE = [1, 2, 10, 10]
-PIXELS = int(np.prod(SHAPE))
-
-
-def resnet(seed):
-    """With a stride, a skip, a branch that has ReLUs on both sides, and both kinds of pooling."""
-    random = np.random.default_rng(seed)
-    shapes = {"A": (6, 2, 3, 3), "B": (6, 6, 3, 3), "C": (6, 6, 3, 3), "D": (8, 6, 3, 3)}
-    shapes |= {"E": (8, 6, 1, 1), "W": (3, 32)}
-    weights = {k: random.normal(size=s) / np.sqrt(np.prod(s[1:])) for k, s in shapes.items()}
-    same, halved = {"pads": [1] * 4}, {"strides": [2, 2]}
-    nodes = [
-        node("Conv", "X,A", "a", **same),
-        node("Relu", "a", "b"),
-        node("Conv", "b,B", "c", **same),
-        node("Relu", "c", "d"),
-        node("Conv", "d,C", "e", **same),
-        node("Add", "e,b", "f"),
-        node("Conv", "f,D", "g", **same, **halved),
-        node("Conv", "f,E", "h", **halved),
-        node("Relu", "g", "i"),
-        node("Relu", "h", "j"),
-        node("Sub", "i,j", "k"),
-        node("MaxPool", "k", "l", kernel_shape=[2, 2]),
-        node("AveragePool", "l", "m", kernel_shape=[2, 2], **halved),
-        node("Flatten", "m", "n"),
-        node("Gemm", "n,W", transB=1),
-    ]
-    return model(nodes, SHAPE, weights)
-
-
-def around(seed, radius):
-    centre = np.random.default_rng(seed).normal(size=PIXELS).astype(np.float32)
-    return centre, [(x - radius, x + radius) for x in centre.tolist()]
-
 
 @pytest.fixture
 def small_blocks(monkeypatch):
@@ -58,28 +24,19 @@ def small_blocks(monkeypatch):
 
 
 def bounded(files, seed, radius, budget):
-    text = query(around(seed, radius)[1], "(or (>= Y_0 Y_1) (>= Y_2 Y_1))", 3)
-    problem = files.problem(text, resnet(seed))
-    graph, region = problem.graph, problem.region(np.array([0]))
+    graph, region = problem_around(files, seed, radius)
     with numerics():
         return graph, region, push_generators(graph, region, {}, budget).bounds
 
 
 @pytest.mark.parametrize("radius", [1e-7, 1e-3, 0.1])
-@pytest.mark.parametrize("memory", [1 << 30, 1 << 17], ids=["ample", "tight"])
+@pytest.mark.parametrize("memory", [1 << 30, 1 << 23, 1 << 17], ids=["ample", "tight", "none"])
 @pytest.mark.parametrize("growth", [0, np.inf], ids=["float64", "float32"])
 def test_bounds_hold_at_each_neurons_worst_corner(
     files, monkeypatch, small_blocks, radius, memory, growth
 ):
     monkeypatch.setattr(generators, "_FLOAT32_GROWTH", growth)
-    graph, region, bounds = bounded(files, 1, radius, Budget(cores=2, memory=memory))
-    for index, (lower, upper) in bounds.items():
-        part, size = Graph(graph.nodes[: index + 1]), graph.nodes[index].size
-        gradients = part.gradient(part.evaluate(np.repeat(region.middle, size, 0)), np.eye(size))
-        corners = np.where(np.vstack([gradients, -gradients]) > 0, region.upper, region.lower)
-        values = part.evaluate(corners)[-1]
-        assert (lower <= values).all()
-        assert (values <= upper).all()
+    assert_bounds_hold(*bounded(files, 1, radius, Budget(cores=2, memory=memory)))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,3 +83,21 @@ def test_without_time_there_are_still_intervals(files):
     with numerics():
         intervals = polypath.bounds.propagate(graph, region, {}).bounds
     assert np.array_equal(bounds[graph.output], intervals[graph.output])
+
+
+def test_an_operator_too_large_for_tiles_gives_the_same_bounds(files, monkeypatch, small_blocks):
+    graph, _, tiled = bounded(files, 2, 0.01, Budget())
+    monkeypatch.setattr(patches, "_MOST_TILE_BYTES", 0)
+    assert np.allclose(
+        bounded(files, 2, 0.01, Budget())[2][graph.output], tiled[graph.output], 0.02
+    )
+
+
+def test_generators_are_followed_through_products(files):
+    """x * (2 - x) moves only to second order around x = 1."""
+    nodes = [node("Sub", "two,X", "rest"), node("Mul", "X,rest")]
+    problem = files.problem(query([(0.99, 1.01)], "(<= Y_0 0)"), model(nodes, [1, 1], {"two": 2.0}))
+    with numerics():
+        relaxed = push_generators(problem.graph, problem.region(np.array([0])), {}, Budget())
+    lower, upper = (end.item() for end in relaxed.bounds[problem.graph.output])
+    assert 0.999 < lower <= 0.9999 < 1 <= upper < 1.001

@@ -26,6 +26,7 @@ COMPLETE = [
     "input-split",
     "neuron-split",
     {"name": "neuron-split", "clip": False},
+    {"name": "two-level", "neurons": 1},
 ]
 
 

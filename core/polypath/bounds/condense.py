@@ -25,6 +25,7 @@ from polypath.machine.budget import Budget
 
 _LARGE = 1 << 37  # multiply-adds to take every unstable neuron through the network
 _TOO_LARGE_TO_COPY = 1 << 23  # neurons; without its dead ones it would still take gigabytes
+_MOST_UNSTABLE = 0.2  # of the neurons; with more, the folded network would be the larger
 _STILL_GOOD = 0.6  # the share of a folded network's neurons that must still be unstable
 
 
@@ -84,7 +85,11 @@ def condense(
             return replace(earlier, bounds=bounds)
     if not is_large(graph, relaxed.bounds):
         return _by_walks(relaxed, outputs, budget, may_fold=True)
-    if generators_fit(graph, region) and (folded := fold_forward(relaxed, outputs, budget)):
+    is_mostly_stable = _count_unstable(graph, relaxed.bounds) < _MOST_UNSTABLE * _count_neurons(
+        graph
+    )
+    may_pay = is_mostly_stable and generators_fit(graph, region)
+    if may_pay and (folded := fold_forward(relaxed, outputs, budget)):
         graph, origin = folded
         return Condensed(
             graph, region, taken_bounds(relaxed.bounds, origin), origin, region.middle[0]

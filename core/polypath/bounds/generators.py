@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from polypath.bounds.affine import interval_form, through_linear
+from polypath.bounds.affine import through_linear
 from polypath.bounds.forward import propagate
 from polypath.bounds.precision import first_in_float32
 from polypath.bounds.region import Bounds, Box, Interval
@@ -76,9 +76,9 @@ class _Bounding(Sweep):
 
     def _through_activation(self, relaxed: Relaxed, index: int, node: Activation) -> None:
         held, bounds = self.held[node.source], relaxed.bounds[node.source]
-        if node.function.arity > 1:  # the operands of a product are not followed through it
-            image = interval_form(*node.function.image(*bounds))
-            self.held[index] = Zonotope.without_generators(image)
+        if node.function.arity > 1:  # each product gets a generator
+            band, homeless = relaxed.relaxations[index].band(*bounds), np.full(node.size, -1)
+            self._through_band(index, band, np.ones(node.size, bool), homeless)
             return
         slope, low, high = relaxed.relaxations[index].band(*bounds)
         # A gap that only the remainder causes, as at a tie, is treated as more of that.

@@ -186,7 +186,7 @@ class Sweep(ABC):
         rest, dtype = through_band(held.rest, *band), self._dtype(index)
         tiny = rounding.underflow(dtype) * (held.spread + self.blocks.generators * (1 + abs(slope)))
         lost = rounding.gamma(0, dtype) * np.abs(slope) * held.spread + 2 * tiny
-        rest.radius[:] += np.where(slope == 0, 0, lost)
+        rest.radius[:] += np.where(slope == 0, 0, lost).reshape(-1, len(is_new)).sum(0)
         return self._extend(index, rest, slope, is_new, home)
 
     def _extend(
@@ -198,7 +198,8 @@ class Sweep(ABC):
         born = self.blocks.deal(index, np.flatnonzero(is_new), home)
         source = next(iter(self.graph.nodes[index].sources), None)
         inherited = set() if source is None else set(self.held[source].patches)
-        is_kept = (slope != 0) | (is_new & (home >= 0))
+        size, arity = len(is_new), len(slope) // len(is_new)
+        is_kept = (slope != 0) | np.tile(is_new & (home >= 0), arity)
 
         def push(block: int) -> Patch:
             new = born.get(block, np.zeros(0, int))
@@ -207,6 +208,11 @@ class Sweep(ABC):
             kept, first = np.flatnonzero(is_kept[old.neurons]), earlier[block]
             patch = Patch(old.neurons[kept], np.zeros((len(kept), first + len(new)), dtype))
             old.scale_rows(kept, factor, patch.matrix[:, : old.matrix.shape[1]])
+            if arity > 1:
+                operands = (patch.neurons // size == k for k in range(arity))
+                return added(
+                    [Patch(patch.neurons[k] % size, patch.matrix[k]) for k in operands], size
+                )
             if len(new):
                 cells = patch.positions(len(slope))[new], first + np.arange(len(new))
                 patch.matrix[cells] = lengths[new]

@@ -29,6 +29,7 @@ class Tiled(Operator):
 
     def __init__(self, tiles: Sequence[Tile], shape: tuple[int, int], unsigned: bool = False):
         self.stored, self.shape, self.unsigned = tiles, shape, unsigned
+        self._dtype = tiles[0].weights.dtype if tiles else np.dtype(np.float32)
 
     @classmethod
     def whole(cls, matrix: np.ndarray) -> "Tiled":
@@ -46,11 +47,12 @@ class Tiled(Operator):
         return [(_as_slice(tile.rows), _as_slice(tile.columns)) for tile in self.stored]
 
     def _apply(self, x: np.ndarray) -> np.ndarray:
-        inputs = np.ascontiguousarray(x.T)
-        outputs = np.zeros((self.shape[0], len(x)), x.dtype, like=x)
+        dtype = np.promote_types(x.dtype, self._dtype)
+        inputs = np.ascontiguousarray(x.T).astype(dtype, copy=False)
+        outputs = np.zeros((self.shape[0], len(x)), dtype, like=x)
         for tile, span in zip(self.stored, self._spans, strict=True):
             rows, columns = (s if isinstance(s, slice) else constant(s, x) for s in span)
-            weights = self._weights(constant(tile.weights, x)).astype(x.dtype, copy=False)
+            weights = self._weights(constant(tile.weights, x)).astype(dtype, copy=False)
             outputs[rows] += weights.T @ inputs[columns]
         return outputs.T
 
@@ -94,8 +96,7 @@ class Tiled(Operator):
 
     def rows(self, rows: np.ndarray) -> np.ndarray:
         wanted, repeats = np.unique(np.asarray(rows), return_inverse=True)
-        dtype = self.stored[0].weights.dtype if self.stored else np.float32
-        matrix = np.zeros((len(wanted), self.shape[1]), dtype)
+        matrix = np.zeros((len(wanted), self.shape[1]), self._dtype)
         for tile in self._parts(wanted):
             columns = _as_slice(tile.columns)
             cells = (tile.rows if isinstance(columns, slice) else tile.rows[:, None], columns)

@@ -16,10 +16,12 @@ from polypath.engine.result import Variable, Verdict
 from polypath.engine.run import run_chain
 from polypath.engine.task import Task
 from polypath.machine.budget import Budget
+from polypath.robustness.forecast import Forecast
 from polypath.robustness.second_look import CONTRADICTED
 
 # How long a bisection takes, in proofs of the lowest rung: about ten, and large sizes are slower.
 _BISECTION_COST = 30
+_SEARCH_COST = 5  # in the same unit: a chain with less time gets no further than its first domain
 _ATTACK_GAP = 0.02  # as a share of the counterexample's size: an attack can tell no finer
 _FIRST_STRIDE = 10  # the climb begins with one part in so many of what is proved
 # If the time that is left would pay for this many proofs like the last, strides double or stay.
@@ -61,6 +63,7 @@ class Bracket:
     is_contradicted: bool = field(init=False, default=False)  # onnxruntime has overruled a proof
     _looked_at: float = field(init=False, default_factory=time.monotonic)  # when, last
     _first_seconds: float = field(init=False, default=0.0)  # that the lowest rung took
+    _forecast: Forecast = field(init=False, default_factory=Forecast)  # of the first domain
 
     def __post_init__(self) -> None:
         self.cleared = np.zeros(self.rivals, int)
@@ -122,13 +125,18 @@ class Bracket:
         rests_on = tuple(sorted(self.rests_on))
         return {"counterexample": self.counterexample, "rests_on": rests_on, "note": self.note}
 
-    def attempt(self, rung: int, steps: Sequence[Step], budget: Budget) -> Verdict:
+    def attempt(
+        self, rung: int, steps: Sequence[Step], budget: Budget, forecast: Forecast | None = None
+    ) -> Verdict:
         rivals = np.flatnonzero(self.cleared < rung)
         if not len(rivals):
             return "unsat"
         task = Task(self.question(rivals, self.size(self.proved), self.size(rung)), budget)
         result = run_chain(task, steps)
         task.memory.clear()  # what stages keep there refers back to the task, and may be large
+        if forecast and result.verdict in ("unsat", "unknown"):
+            centre = task.problem.region(np.zeros(1, int)).middle
+            forecast.note(rung, task.graph.evaluate(centre)[-1][0, rivals], task.margins)
         self.cleared[np.delete(rivals, task.open)] = rung
         self.rests_on |= task.rests_on
         self.found(result.witness)
@@ -148,7 +156,7 @@ class Bracket:
                 return
             size = (safe + self.failing) / 2
 
-    def _admitted(self, steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    def admitted(self, steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
         """The steps that suit the question, and the first domain among them, if there is one."""
         task = Task(self.question(np.arange(self.rivals), 0, self.size(1)), Budget())
         steps = [step for step in steps if step.admits(task)]
@@ -157,9 +165,9 @@ class Bracket:
     def begin(self, steps: Sequence[Step], budget: Budget) -> None:
         """Try the cheapest proof of all, so that something stands however soon time runs out."""
         start = time.monotonic()
-        _, first = self._admitted(steps)
+        _, first = self.admitted(steps)
         if first:
-            self.attempt(1, [replace(first[0], limits=Limits())], budget)
+            self.attempt(1, [replace(first[0], limits=Limits())], budget, self._forecast)
         self._first_seconds = time.monotonic() - start
         self.confirm()
 
@@ -168,7 +176,7 @@ class Bracket:
 
         A bisection proves nothing until it has come down, so a slow domain climbs too.
         """
-        steps, first = self._admitted(steps)
+        steps, first = self.admitted(steps)
         is_slow = _BISECTION_COST * self._first_seconds > budget.remaining()
         if is_slow:
             self._grow(top, first, budget)
@@ -189,14 +197,17 @@ class Bracket:
                 high = middle
 
     def _grow(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
-        """Go up fourfold until a proof fails, and then bisect until the gap is a quarter."""
+        """Go where the margins so far point, until little is left to gain."""
         failed = self.ceiling(top)
-        while (rung := min(4 * self.proved, (self.proved + failed) // 2)) > self.proved:
-            if self.attempt(rung, steps, budget) != "unsat":
+        while self.proved and not budget.expired():
+            rung = min(
+                self._forecast.rung() or 4 * self.proved, failed - 1 - (failed - self.proved) // 8
+            )
+            if rung <= self.proved + self.proved // _FIRST_STRIDE:
+                return
+            if self.attempt(rung, steps, budget, self._forecast) != "unsat":
                 failed = rung
             failed = min(failed, self.ceiling(top))
-            if budget.expired() or failed - self.proved <= self.proved // 4:
-                return
 
     def _climb(self, top: int, steps: Sequence[Step], budget: Budget) -> None:
         """A search's time grows steeply with the size, and one that times out proves nothing.
@@ -207,7 +218,8 @@ class Bracket:
         while self.proved + 1 < self.ceiling(top) and not budget.expired():
             room = min(self.ceiling(top), too_slow) - self.proved
             step, start = max(1, min(stride, room // 2)), time.monotonic()
-            rung, share = self.proved + step, budget.within(budget.remaining() / min(step, 2))
+            seconds = max(budget.remaining() / min(step, 2), _SEARCH_COST * self._first_seconds)
+            rung, share = self.proved + step, budget.within(seconds)
             verdict = self.attempt(rung, steps, share)
             if verdict == "unsat":
                 affordable = budget.remaining() / (time.monotonic() - start + 1e-9)

@@ -36,6 +36,7 @@ from polypath_specs import InputError
 _CHECKED_EPSILONS = (0, 0.137, 0.55, 0.93, 1)  # where `encode` must agree with `apply`
 _ENCODING_TOLERANCE = 1e-6  # as a share of the range from black to white
 _LOOKED_SHARES = (1, 0.5, 0.75, 0.25)  # of a proved epsilon, where onnxruntime is asked too
+_LARGE = 1 << 25  # multiply-adds in one pass
 _FINER = 100  # a failure is placed so many times more finely than the precision
 
 
@@ -158,17 +159,25 @@ class _Search(Measure):
         return found | fields(bracket) | {"note": joined([bracket.note, note_if_late(budget)])}
 
     def _prove(self, strengths: _Strengths, bracket: Bracket, budget: Budget) -> None:
-        """All at once up to the first known failure, or else piece by piece."""
+        """All at once up to the first known failure, or else piece by piece.
+
+        On a large network a failed attempt is too dear, so the pieces start short.
+        """
         top = stride = bracket.rung_of(1.0)
         width = self.precision / _FINER
         if bracket.counterexample is not None:
             start = max(bracket.failing - self.precision, 0)
             strengths.bisect(bracket, start, bracket.failing, width)
+        domains = []
+        if sum(strengths.graph.costs) > _LARGE:
+            stride, domains = 1, bracket.admitted(self.steps)[1]
         while stride and bracket.proved + 1 < bracket.ceiling(top) and not budget.expired():
             step = min(stride, bracket.ceiling(top) - 1 - bracket.proved)
-            # If this step is too long, shorter ones need the rest of the time.
-            share = budget.within(budget.remaining() / min(step, 3))
-            verdict = bracket.attempt(bracket.proved + step, self.steps, share)
+            # If this step is too long for a search, shorter ones need the rest of the time.
+            steps, share = self.steps, budget.within(budget.remaining() / min(step, 3))
+            if domains and step > 1:
+                steps, share = domains, budget
+            verdict = bracket.attempt(bracket.proved + step, steps, share)
             if verdict == "sat":
                 strengths.bisect(bracket, bracket.size(bracket.proved), bracket.failing, width)
             else:

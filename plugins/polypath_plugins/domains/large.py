@@ -24,6 +24,7 @@ from polypath_plugins.domains.paths import finish
 
 _LARGE = 1 << 37  # multiply-adds to take every neuron through the network
 _NEURONS_AN_INPUT = 3
+_FEW_PRODUCTS = 256  # each would cost a generator
 _WALKED = 12  # outputs with the lowest bounds are substituted back too, which is tighter
 
 
@@ -31,10 +32,10 @@ def _is_large(task: Task) -> bool:
     """Generators cost a row for each input, where back-substitution has two for most neurons."""
     graph, problem = task.graph, task.problem
     neurons = sum(node.size for node in graph.activations.values())
-    has_products = any(node.function.arity > 1 for node in graph.activations.values())
+    products = sum(node.size for node in graph.activations.values() if node.function.arity > 1)
     is_cheaper = neurons > _NEURONS_AN_INPUT * problem.free_inputs
     is_large = neurons * sum(graph.costs) > _LARGE
-    return is_large and is_cheaper and not (has_products or problem.ball)
+    return is_large and is_cheaper and products <= _FEW_PRODUCTS and not problem.ball
 
 
 def _generators_fit(task: Task) -> bool:
