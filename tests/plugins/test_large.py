@@ -175,7 +175,7 @@ def test_walks_to_cuts_lie_between_intervals_and_whole_walks(files):
         assert_bounds_hold(graph, region, bounds)
         lower, upper = bounds[graph.bounded[-3]]
         widths.append((upper - lower)[lower > 0].mean())
-    assert widths[0] > 3 * widths[1] > 9 * widths[2]
+    assert widths[0] > 2 * widths[1] > 4 * widths[2]
 
 
 def test_one_walk_gives_both_bounds_of_parallel_lines(files):

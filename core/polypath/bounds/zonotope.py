@@ -126,10 +126,12 @@ class Sweep(ABC):
             box = interval_form(*screened)
             rest = Form(*(np.where(is_wanted, a, b) for a, b in zip(rest, box, strict=True)))
 
+        spent = {s for s in self.graph.last_read_by(index) if node.sources.count(s) == 1}
+
         def push(block: int) -> Patch:
             self.budget.check()
             taken = {source: self._taken(source, block, index) for source in sources}
-            parts = [op(patch) for source, op in operators if (patch := taken[source])]
+            parts = [op(patch, s in spent) for s, op in operators if (patch := taken[s])]
             return added(parts, node.size)
 
         return self._made(rest, {b for held in sources.values() for b in held.patches}, push)

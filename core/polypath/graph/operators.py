@@ -270,7 +270,7 @@ class Sparse(Operator):
         return self.map(np.abs) if (self.weight < 0).any() else None
 
     @property
-    def absolute(self) -> "Sparse":  # type: ignore[override]
+    def absolute(self) -> "Sparse":
         return self._signless or self
 
     def scaled(self, factor: np.ndarray) -> "Sparse":

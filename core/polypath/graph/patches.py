@@ -75,6 +75,7 @@ class PatchOperator:
         self.operator, self.is_wanted, self.dtype = operator, is_wanted, dtype
         self.roundings = operator.terms  # the most that any one product goes through
         self.transposed = operator.T
+        self.is_identity = isinstance(operator, Sparse) and operator.is_identity and is_wanted.all()
         density = is_wanted.mean() * is_used.mean()
         is_huge = operator.cost * density * np.dtype(dtype).itemsize > _MOST_TILE_BYTES
         self.is_tiled = not (isinstance(operator, Sparse) or is_huge)
@@ -86,9 +87,12 @@ class PatchOperator:
             for number, tile in enumerate(self.tiles):
                 self.tile_of[tile.rows] = number
 
-    def __call__(self, patch: Patch) -> Patch:
+    def __call__(self, patch: Patch, may_use_up: bool = False) -> Patch:
         """A new patch. Weights and columns are rounded to the type, and so is each sum."""
-        patch = Patch(patch.neurons, patch.matrix.astype(self.dtype, copy=False))
+        is_copy = self.is_identity and not may_use_up
+        patch = Patch(patch.neurons, patch.matrix.astype(self.dtype, copy=is_copy))
+        if self.is_identity:
+            return patch
         if self.is_tiled:
             return self._by_tiles(patch)
         reached = self.transposed.support(patch.neurons)

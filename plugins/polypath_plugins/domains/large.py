@@ -63,7 +63,7 @@ class _RegionByRegion(ABC):
         wanted = one(batch.wanted)
         relaxed = self._relaxed(graph, region, known, wanted, batch.budget)
         lowest = np.argsort(relaxed.bounds[graph.output].lower[0, wanted[0]])[:_WALKED]
-        return finish(relaxed, wanted[:, lowest], ("area", "parallel"), batch.budget).bounds
+        return finish(relaxed, wanted[:, lowest], ("area",), batch.budget).bounds
 
 
 @dataclass(frozen=True)
