@@ -1,5 +1,6 @@
 """Applying an operator to many columns that are zero outside a small set of neurons."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from polypath.graph.operators import Operator, Sparse, distinct
 
 _CACHE = 1 << 16  # numbers that are worked on at a time
 _MOST_TILE_BYTES = 1 << 29  # beyond this, each patch cuts out its own part of the operator
+_MOST_JUMPS = 2  # between the rows that a tile reads, if they are to be read in place
 RUN = 160  # terms that BLAS sums at a time. A sum of such sums has a far smaller rounding error.
 
 
@@ -82,7 +84,7 @@ class PatchOperator:
         if self.is_tiled:
             self.tiles = operator.tiles(np.flatnonzero(is_wanted), is_used, dtype)
             longest = max((len(tile.columns) for tile in self.tiles), default=0)
-            self.roundings = min(longest, RUN) + longest // RUN
+            self.roundings = min(longest, RUN) + longest // RUN + _MOST_JUMPS
             self.tile_of = np.full(len(is_wanted), len(self.tiles), np.int32)  # by output
             for number, tile in enumerate(self.tiles):
                 self.tile_of[tile.rows] = number
@@ -115,8 +117,28 @@ class PatchOperator:
             if len(inside := (rows >= 0).nonzero()[0]) < len(rows):
                 rows, weights = rows.take(inside), weights.take(inside, 0)
             out = matrix[start : start + len(tile.rows)]
-            np.matmul(weights[:RUN].T, patch.matrix.take(rows[:RUN], 0, mode="clip"), out)
-            for k in range(RUN, len(rows), RUN):
-                out += weights[k : k + RUN].T @ patch.matrix.take(rows[k : k + RUN], 0, mode="clip")
+            _multiply(weights, patch.matrix, rows, out)
             start += len(out)
         return Patch(neurons, matrix)
+
+
+def _multiply(weights: np.ndarray, matrix: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`weights.T @ matrix[rows]`, summed in runs.
+
+    A window of 3 x 3 mostly reads three stretches of rows, which then need not be gathered.
+    """
+    jumps = (rows[1:] - rows[:-1] != 1).nonzero()[0] + 1
+    is_in_place = len(rows) > RUN and len(jumps) <= _MOST_JUMPS
+    edges = [0, *jumps.tolist(), len(rows)] if is_in_place else [0, len(rows)]
+    for first, last in itertools.pairwise(edges):
+        count = max(1, -(-(last - first) // RUN))
+        for k in range(count):
+            start, stop = (first + (last - first) * end // count for end in (k, k + 1))
+            if is_in_place:
+                part = matrix[rows[start] : rows[start] + stop - start]
+            else:
+                part = matrix.take(rows[start:stop], 0, mode="clip")
+            if start:
+                out += weights[start:stop].T @ part
+            else:
+                np.matmul(weights[:stop].T, part, out)
