@@ -7,6 +7,7 @@ but it grows with the square of the unstable neurons, so the cut goes where the 
 A large network is folded whole by a forward pass, which keeps only the weights between neighbours.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +27,7 @@ from polypath.machine.budget import Budget
 _LARGE = 1 << 37  # multiply-adds to take every unstable neuron through the network
 _TOO_LARGE_TO_COPY = 1 << 23  # neurons; without its dead ones it would still take gigabytes
 _MOST_UNSTABLE = 0.2  # of the neurons; with more, the folded network would be the larger
+_EXTRA_ROWS = 10  # what a layer costs beyond its own rows
 _STILL_GOOD = 0.6  # the share of a folded network's neurons that must still be unstable
 
 
@@ -126,7 +128,7 @@ def _by_walks(relaxed: Relaxed, outputs: np.ndarray, budget: Budget, may_fold: b
     pruned, origin = relaxed.cone(relaxed.graph.output, outputs)
     graph, region, bounds = pruned.graph, pruned.region, pruned.bounds
     unstable = _unstable(graph, bounds)
-    cut = min([0, *graph.activations, graph.output], key=lambda cut: _cost(graph, cut, unstable))
+    cut = _cheapest_cut(graph, unstable)
     if may_fold and cut < graph.output and _has_finite_errors(pruned):
         is_on = {
             index: bounds[node.source].upper[0, : node.size] > 0
@@ -146,12 +148,18 @@ def _by_walks(relaxed: Relaxed, outputs: np.ndarray, budget: Budget, may_fold: b
     return Condensed(graph, region, bounds, origin, relaxed.region.middle[0])
 
 
-def _cost(graph: Graph, cut: int, unstable: Neurons) -> float:
-    later = graph.nodes[cut + 1 :]
-    width = sum(graph.nodes[s].size for s in {s for n in later for s in n.sources if s <= cut})
-    total = sum(graph.costs[: cut + 1])
-    for index, node in graph.activations.items():
-        if index > cut and (count := len(unstable[index]) * node.function.arity):
-            total += (count + 10) * width + NEURON_COST * count
-            width += len(unstable[index])
-    return total + (cut < graph.output) * (graph.outputs + 10) * width
+def _cheapest_cut(graph: Graph, unstable: Neurons) -> int:
+    """The node beyond which folding makes a walk cheapest."""
+    before = list(itertools.accumulate(graph.costs))
+    costs = {graph.output: before[-1]}
+    # Beyond the cut: the rows of all layers, their cost among themselves, and the nodes they read.
+    rows, among, read = graph.outputs + _EXTRA_ROWS, 0, set(graph.nodes[-1].sources)
+    for cut in range(graph.output - 1, -1, -1):
+        if cut in graph.activations or not cut:
+            costs[cut] = before[cut] + among + rows * sum(graph.nodes[s].size for s in read)
+        if cut in graph.activations and len(unstable[cut]):
+            operands = len(unstable[cut]) * graph.activations[cut].function.arity
+            among += rows * len(unstable[cut]) + NEURON_COST * operands
+            rows += operands + _EXTRA_ROWS
+        read = read - {cut} | set(graph.nodes[cut].sources)
+    return min(sorted(costs), key=costs.__getitem__)
