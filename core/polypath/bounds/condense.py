@@ -77,7 +77,7 @@ def condense(
 ) -> Condensed:
     """`relaxed` has one region. `earlier` may be the result for it on looser bounds."""
     require_proof(relaxed)
-    graph, region = relaxed.graph, relaxed.region
+    graph = relaxed.graph
     if graph.is_folded or not _has_finite_errors(relaxed):
         return _by_walks(relaxed, outputs, budget, may_fold=not graph.is_folded)
     if earlier and earlier.graph.is_folded:  # folding it again would take seconds
@@ -85,20 +85,21 @@ def condense(
         bounds = {node: ends.meet(bounds.get(node)) for node, ends in earlier.bounds.items()}
         if _count_unstable(earlier.graph, bounds) > _STILL_GOOD * _count_neurons(earlier.graph):
             return replace(earlier, bounds=bounds)
-    if not is_large(graph, relaxed.bounds):
-        return _by_walks(relaxed, outputs, budget, may_fold=True)
-    is_mostly_stable = _count_unstable(graph, relaxed.bounds) < _MOST_UNSTABLE * _count_neurons(
-        graph
-    )
+    if is_large(graph, relaxed.bounds):
+        return _of_large(relaxed, outputs, budget)
+    return _by_walks(relaxed, outputs, budget, may_fold=True)
+
+
+def _of_large(relaxed: Relaxed, outputs: np.ndarray, budget: Budget) -> Condensed:
+    graph, region, bounds = relaxed.graph, relaxed.region, relaxed.bounds
+    is_mostly_stable = _count_unstable(graph, bounds) < _MOST_UNSTABLE * _count_neurons(graph)
     may_pay = is_mostly_stable and generators_fit(graph, region)
     if may_pay and (folded := fold_forward(relaxed, outputs, budget)):
         graph, origin = folded
-        return Condensed(
-            graph, region, taken_bounds(relaxed.bounds, origin), origin, region.middle[0]
-        )
+        return Condensed(graph, region, taken_bounds(bounds, origin), origin, region.middle[0])
     if _count_neurons(graph) > _TOO_LARGE_TO_COPY and is_everything(outputs, graph.outputs):
         origin = {node: (node, np.arange(graph.nodes[node].size)) for node in (0, *graph.bounded)}
-        return Condensed(graph, region, relaxed.bounds, origin, region.middle[0])
+        return Condensed(graph, region, bounds, origin, region.middle[0])
     return _by_walks(relaxed, outputs, budget, may_fold=False)
 
 

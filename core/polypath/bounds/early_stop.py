@@ -29,22 +29,15 @@ def substitute_to_cuts(
         chosen = _in_doubt(relaxed, node)
         if node in before_cuts:  # any neuron that is not dead
             chosen = relaxed.bounds[node].upper > -graph.stable_above(node)
-        reached, allowed = node, work
-        while (cut := _earliest_cut(relaxed, node, chosen, reached, allowed)) is not None:
-            relaxed.set_bounds(node, _tightened(relaxed, node, chosen, cut, budget))
-            chosen, reached, allowed = _in_doubt(relaxed, node), cut, _IN_DOUBT_SHARE * work
+        cut = _tighten(relaxed, node, chosen, node, work, budget)
+        while cut:
+            chosen = _in_doubt(relaxed, node)
+            cut = _tighten(relaxed, node, chosen, cut, _IN_DOUBT_SHARE * work, budget)
         return relaxed.bounds[node]
 
-    def unless_late(relaxed: Relaxed, node: int) -> Interval:
-        return relaxed.bounds[node] if budget.expired() else refine(relaxed, node)
-
-    relaxed, output = propagate(graph, region, known, refine=unless_late), graph.output
-    chosen = np.isin(np.arange(graph.outputs), wanted)[None]
-    if (
-        not budget.expired()
-        and (cut := _earliest_cut(relaxed, output, chosen, output, work)) is not None
-    ):
-        relaxed.set_bounds(output, _tightened(relaxed, output, chosen, cut, budget))
+    relaxed = propagate(graph, region, known, refine=refine)
+    is_wanted = np.isin(np.arange(graph.outputs), wanted)[None]
+    _tighten(relaxed, graph.output, is_wanted, graph.output, work, budget)
     return relaxed
 
 
@@ -54,28 +47,30 @@ def _in_doubt(relaxed: Relaxed, node: int) -> np.ndarray:
     return relaxed.unstable(node) & ~(upper - lower < _NARROW * np.abs(lower + upper).mean())
 
 
-def _earliest_cut(
-    relaxed: Relaxed, node: int, chosen: np.ndarray, before: int, work: float
+def _tighten(
+    relaxed: Relaxed, node: int, chosen: np.ndarray, before: int, work: float, budget: Budget
 ) -> int | None:
-    """To which the chosen neurons can be walked back with this much work, judged by one of them."""
-    if not len(neurons := np.flatnonzero(chosen)) or not before:
+    """Walk to the earliest affordable cut, if there is one `before` that node, and return it."""
+    if budget.expired() or not chosen.any():
         return None
-    places = relaxed.graph.linear(node).places
-    if places is not None:  # away from the edges, where cones are smaller
-        neurons = neurons[np.argsort(places[neurons], kind="stable")]
-    cone, origin = relaxed.cone(node, neurons[[len(neurons) // 5]])
-    originals = np.array([old for old, _ in origin.values()])
-    rows, costs = len(neurons), np.array(cone.graph.costs)
-    affordable = (c for c in relaxed.graph.cuts if rows * costs[originals > c].sum() <= work)
-    cut = next(affordable, before)
-    is_no_better_than_intervals = relaxed.graph.nodes[node].sources == [cut]
-    return None if cut >= before or is_no_better_than_intervals else cut
-
-
-def _tightened(
-    relaxed: Relaxed, node: int, chosen: np.ndarray, cut: int, budget: Budget
-) -> Interval:
+    cut = _earliest_cut(relaxed, node, np.flatnonzero(chosen), work)
+    if cut >= before or relaxed.graph.nodes[node].sources == [cut]:  # as intervals have done
+        return None
     part = relaxed.up_to(node).after(cut)
     if part.graph.is_piecewise_linear:
-        return tighten_in_one_walk(part, node - cut, chosen, budget)
-    return tighten_paths(part, node - cut, chosen, ["area"], budget)
+        relaxed.set_bounds(node, tighten_in_one_walk(part, node - cut, chosen, budget))
+    else:
+        relaxed.set_bounds(node, tighten_paths(part, node - cut, chosen, ["area"], budget))
+    return cut
+
+
+def _earliest_cut(relaxed: Relaxed, node: int, neurons: np.ndarray, work: float) -> int:
+    """To which these neurons can be walked back with so much work, judged by one of them."""
+    places = relaxed.graph.linear(node).places
+    if places is not None:
+        neurons = neurons[np.argsort(places[neurons], kind="stable")]
+    # A fifth of the way along the places is well inside an image. At its edges, cones are smaller.
+    cone, origin = relaxed.cone(node, neurons[[len(neurons) // 5]])
+    originals, costs = np.array([old for old, _ in origin.values()]), np.array(cone.graph.costs)
+    cuts = relaxed.graph.cuts
+    return next((c for c in cuts if len(neurons) * costs[originals > c].sum() <= work), node)

@@ -52,8 +52,9 @@ class Tiled(Operator):
         outputs = np.zeros((self.shape[0], len(x)), dtype, like=x)
         for tile, span in zip(self.stored, self._spans, strict=True):
             rows, columns = (s if isinstance(s, slice) else constant(s, x) for s in span)
+            read = inputs[columns] if isinstance(columns, slice) else inputs.take(columns, 0)
             weights = self._weights(constant(tile.weights, x)).astype(dtype, copy=False)
-            outputs[rows] += weights.T @ inputs[columns]
+            outputs[rows] += weights.T @ read
         return outputs.T
 
     @cached_property
@@ -121,5 +122,6 @@ class Tiled(Operator):
 
 def _as_slice(indices: np.ndarray) -> Any:
     """A slice needs no copy."""
-    is_run = len(indices) and (np.diff(indices) == 1).all()
+    is_run = len(indices) and indices[-1] - indices[0] == len(indices) - 1
+    is_run = is_run and (indices[1:] > indices[:-1]).all()
     return slice(int(indices[0]), int(indices[-1]) + 1) if is_run else indices

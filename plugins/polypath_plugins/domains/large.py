@@ -83,7 +83,7 @@ class Generators(_RegionByRegion):
 class EarlyStop(_RegionByRegion):
     """Back-substitution over only as many layers as are affordable, to the bounds known there."""
 
-    work: float = 1e12  # multiply-adds for one layer, which take some tens of seconds
+    work: float = 7e11  # multiply-adds for one layer, which take some tens of seconds
 
     def __post_init__(self) -> None:
         require(self.work > 0, "work must be positive")
