@@ -232,7 +232,7 @@ class Convolution(Operator):
             return self
         forward = self._forward.restrict(rows, renumbering(columns, self.shape[1]))
         if forward.suits_tiles(len(columns)):
-            # Walks mostly go backward, and a tile gathers its inputs faster than it adds to outputs.
+            # Walks mostly go backward, and a tile gathers inputs faster than it adds to outputs.
             backward = self._backward.restrict(columns, renumbering(rows, self.shape[0]))
             every, is_used = np.arange(len(columns)), np.ones(len(rows), bool)
             tiles = backward.tiles(every, is_used, backward.kernel.dtype)

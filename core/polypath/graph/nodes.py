@@ -9,7 +9,7 @@ import numpy as np
 
 from polypath import rounding
 from polypath.graph.activations.function import Function
-from polypath.graph.operators import COPY_COST, Operator, Sparse
+from polypath.graph.operators import COPY_COST, Dense, Operator, Sparse
 
 NEURON_COST = 4 * COPY_COST  # the elementwise work on one neuron in one pass, in multiply-adds
 _NARROW, _WIDENING = 64, 16  # the most neurons before a widening, and its least factor
@@ -194,13 +194,14 @@ class Graph:
 
     @cached_property
     def widenings(self) -> set[int]:
-        """The linear nodes that spread one narrow non-linear layer over a far wider one."""
-        return {
-            index
-            for index, node in enumerate(self.nodes)
-            if isinstance(node, Linear) and len(node.sources) == 1 and node.sources[0]
-            if self.nodes[node.sources[0]].size <= min(_NARROW, node.size // _WIDENING)
-        }
+        """The nodes that spread one narrow hidden layer over a far wider one, by a dense matrix."""
+        found = set()
+        for index, node in enumerate(self.nodes):
+            match node:
+                case Linear(terms=((source, Dense(shape=(wide, narrow))),)) if source:
+                    if narrow <= min(_NARROW, wide // _WIDENING):
+                        found.add(index)
+        return found
 
     def last_read_by(self, index: int) -> list[int]:
         """The nodes, other than the input, that a forward pass can forget after this one."""
