@@ -91,7 +91,7 @@ class PatchOperator:
 
     def __call__(self, patch: Patch, may_use_up: bool = False) -> Patch:
         """A new patch. Weights and columns are rounded to the type, and so is each sum."""
-        is_copy = self.is_identity and not may_use_up
+        is_copy = bool(self.is_identity) and not may_use_up
         patch = Patch(patch.neurons, patch.matrix.astype(self.dtype, copy=is_copy))
         if self.is_identity:
             return patch
