@@ -110,7 +110,7 @@ def test_a_corner_that_rounding_makes_a_counterexample(files, weights, chain):
     limit = 8 * weights.count(1) - 1
     text = query([(0, 5)] * len(weights), f"(>= Y_0 {limit})")
     result = files.verify(text, coarse(weights), chain=chain, overruled=True)
-    assert (result.verdict, result.decided_by) == ("sat", "onnxruntime")
+    assert (result.verdict, result.decided_by) == ("sat", "onnxruntime"), result.reason
     assert result.witness[1].value.item() >= limit
 
 

@@ -11,6 +11,8 @@ from polypath.model.files import Model
 from polypath.model.schema import proto, to_tensor, value_info
 from polypath_specs import InputError
 
+_HUGE_BYTES = 1 << 26  # of a model
+
 
 def _session(model: "proto.ModelProto", optimise: bool) -> Any:
     import onnxruntime
@@ -20,12 +22,11 @@ def _session(model: "proto.ModelProto", optimise: bool) -> Any:
     options.log_severity_level = 4
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    # It keeps the whole file in order to fall back on another provider, but there is none.
-    session.disable_fallback()
-    session._model_bytes = None
+    data = model.SerializeToString()
+    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    if len(data) > _HUGE_BYTES:  # it keeps them to fall back on another provider, but there is none
+        session.disable_fallback()
+        session._model_bytes = None
     return session
 
 
